@@ -1,0 +1,47 @@
+"""Array types and the few array helpers that every layer uses."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+Matrix: TypeAlias = Any
+"""A NumPy array or a SciPy sparse array."""
+
+EPS = float(np.finfo(float).eps)
+TINY = 1e-300
+
+
+def by_row(values: Array, like: Any) -> Array:
+    """Reshape one value per row so that it broadcasts against `like`, a vector or a matrix."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def flat_index(rows: Array, width: int) -> Array:
+    """Positions of the given rows' entries in a row-major flattened matrix that has `width` columns."""
+    return rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
+
+
+def max_by(index: Array, values: Array, size: int) -> Array:
+    """The largest of the nonnegative `values` for each index, and 0 where an index does not occur."""
+    result = np.zeros(size)
+    np.maximum.at(result, index, values)
+    return result
+
+
+def sum_by(index: Array, values: Array, size: int) -> Array:
+    """The sum of `values` for each index."""
+    return np.bincount(index, values, size).astype(float, copy=False)
+
+
+def soft_threshold(values: Array, threshold: Array | float) -> Array:
+    """Move each value toward 0 by `threshold`, stopping at 0."""
+    return values - np.clip(values, -threshold, threshold)
+
+
+def read_only(values: Array) -> Array:
+    """The same array, protected against writes."""
+    values.flags.writeable = False
+    return values

@@ -1,0 +1,1 @@
+"""Cone programs: compiled from CVXPY, rescaled, solved, polished and checked. Nothing here knows about regression."""

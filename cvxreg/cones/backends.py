@@ -1,0 +1,168 @@
+"""Hand a cone program to a solver. Statuses are hints only: the caller checks every answer."""
+
+import contextlib
+import io
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import clarabel
+import cvxpy as cp
+import numpy as np
+
+from cvxreg.arrays import Array, Matrix
+from cvxreg.cones.compile import CVXPY_LOCK
+from cvxreg.cones.program import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Program, square_root
+
+INFEASIBLE, UNBOUNDED, ENDED = "infeasible", "unbounded", "ended"
+DENSE_ENOUGH_FOR_FAER = 40_000
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What a solver returned."""
+
+    status: str
+    x: Array
+    y: Array
+
+
+def run_clarabel(program: Program, accuracy: float) -> Attempt:
+    """Call Clarabel directly, which saves compiling the program a second time."""
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
+    settings.chordal_decomposition_enable = False
+    settings.iterative_refinement_enable = accuracy < 1e-9
+    # faer's supernodes pay on a large dense Hessian, and cost up to ten times more than qdldl without one.
+    settings.direct_solve_method = "faer" if len(program.P.val) > DENSE_ENOUGH_FOR_FAER + program.n else "qdldl"
+    P = program.P.where(program.P.row <= program.P.col).csc(program.n, program.n)
+    A = program.A.csc(program.m, program.n)
+    result = clarabel.DefaultSolver(P, program.q, A, program.b, _clarabel_cones(program.cones), settings).solve()
+    name = str(result.status)
+    status = INFEASIBLE if "PrimalInfeasible" in name else UNBOUNDED if "DualInfeasible" in name else ENDED
+    return Attempt(status, np.array(result.x), np.array(result.z))
+
+
+def _clarabel_cones(cones: Cones) -> list[Any]:
+    continues = np.zeros(len(cones.kind), bool)
+    continues[1:] = (cones.kind[1:] == cones.kind[:-1]) & (cones.kind[1:] <= NONNEG)
+    edges = [*np.flatnonzero(cones.head & ~continues).tolist(), len(cones.kind)]
+    sized = {ZERO: clarabel.ZeroConeT, NONNEG: clarabel.NonnegativeConeT, SOC: clarabel.SecondOrderConeT}
+    result = []
+    for start, stop in zip(edges, edges[1:], strict=False):
+        kind, size = cones.kind[start], stop - start
+        if kind in sized:
+            result.append(sized[kind](size))
+        elif kind == PSD:
+            result.append(clarabel.PSDTriangleConeT(matrix_side(size)))
+        elif kind == EXP:
+            result.append(clarabel.ExponentialConeT())
+        elif size == 3:
+            result.append(clarabel.PowerConeT(cones.power[start]))
+        else:
+            result.append(clarabel.GenPowerConeT(cones.power[start : stop - 1].tolist(), 1))
+    return result
+
+
+def matrix_side(rows: int) -> int:
+    """The side of the symmetric matrix whose triangle has that many entries."""
+    return int(np.sqrt(2 * rows))
+
+
+def triangle_layout(rows: int) -> tuple[Array, Array]:
+    """For each entry of a symmetric matrix, its row in a semidefinite cone and the factor on that row."""
+    i, j = np.indices((matrix_side(rows),) * 2)
+    high, low = np.maximum(i, j), np.minimum(i, j)
+    return high * (high + 1) // 2 + low, np.where(i == j, 1.0, np.sqrt(0.5))
+
+
+def _options(solver: str, accuracy: float) -> dict[str, Any]:
+    known: dict[str, dict[str, Any]] = {
+        cp.CLARABEL: {"tol_gap_abs": accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy},
+        cp.ECOS: {"abstol": accuracy, "reltol": accuracy, "feastol": accuracy, "max_iters": 200},
+        cp.OSQP: {"eps_abs": accuracy, "eps_rel": accuracy, "max_iter": 50_000, "polishing": False},
+        cp.SCS: {"eps_abs": accuracy, "eps_rel": accuracy, "max_iters": 20_000},
+        cp.HIGHS: {"qp_iteration_limit": 50_000},
+    }
+    return known.get(solver, {})
+
+
+def run_cvxpy(program: Program, accuracy: float, solver: str) -> Attempt:
+    """Send the program through CVXPY to the named solver."""
+    x, y = np.full(program.n, np.nan), np.zeros(program.m)
+    # SCS prints even when it is told not to, and CVXPY warns of inaccuracy that the caller measures anyway.
+    with CVXPY_LOCK, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        problem, variable, readers = _declare(program)
+        try:
+            problem.solve(solver=solver, **_options(solver, accuracy))
+        except cp.SolverError:
+            return Attempt(ENDED, x, y)
+    if variable.value is None:
+        return Attempt(next((s for s in (INFEASIBLE, UNBOUNDED) if s in problem.status), ENDED), x, y)
+    for rows, constraint in readers:
+        y[rows] = constraint.dual_value
+    return Attempt(ENDED, variable.value, y)
+
+
+@cache
+def installed_solvers() -> tuple[str, ...]:
+    """CVXPY's installed solvers."""
+    return tuple(cp.installed_solvers())
+
+
+def accepts(solver: str, program: Program) -> bool:
+    """Whether CVXPY can put this program into a form that the solver takes."""
+    with CVXPY_LOCK, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            _declare(program)[0].get_problem_data(solver)
+        except (cp.SolverError, ValueError):
+            return False
+    return True
+
+
+def _declare(program: Program) -> tuple[cp.Problem, cp.Variable, list[tuple[Array, cp.Constraint]]]:
+    """The program in CVXPY, and the constraint that gives each row's dual."""
+    x, cones = cp.Variable(program.n), program.cones
+    A: Matrix = program.A.csc(program.m, program.n).tocsr()
+    constraints, readers = [], []
+    for kind in np.unique(cones.kind):
+        rows = np.flatnonzero(cones.kind == kind)
+        if kind == NONNEG:
+            link = A[rows] @ x <= program.b[rows]
+        elif kind == ZERO:
+            link = A[rows] @ x == program.b[rows]
+        else:
+            slack = cp.Variable(len(rows))
+            link = A[rows] @ x + slack == program.b[rows]
+            constraints += _membership(slack, cones.where(rows))
+        constraints.append(link)
+        readers.append((rows, link))
+    objective = program.q @ x
+    if len(program.P.val):
+        root, rank = square_root(program.P)
+        objective += cp.sum_squares(root.csc(rank, program.n) @ x) / 2
+    return cp.Problem(cp.Minimize(objective), constraints), x, readers
+
+
+def _membership(slack: cp.Variable, cones: Cones) -> list[cp.Constraint]:
+    """Constraints that put `slack` in cones of one kind."""
+    kind, result = cones.kind[0], []
+    for size in np.unique(cones.sizes):
+        starts = cones.starts[cones.sizes == size]
+        index = starts + np.arange(size)[:, None]
+        if kind == SOC:
+            result.append(cp.SOC(slack[starts], slack[index[1:]], axis=0) if size > 1 else slack[starts] >= 0)
+        elif kind == EXP:
+            result.append(cp.ExpCone(*(slack[rows] for rows in index)))
+        elif kind == POWER and size == 3:
+            result.append(cp.PowCone3D(*(slack[rows] for rows in index), cones.power[starts]))
+        elif kind == POWER:
+            result.append(cp.PowConeND(slack[index[:-1]], slack[index[-1]], cones.power[index[:-1]], axis=0))
+        else:
+            place, factor = triangle_layout(size)
+            result += [cp.multiply(factor, slack[start + place]) >> 0 for start in starts]
+    return result

@@ -1,0 +1,169 @@
+"""Solve a cone program and prove it: rescale, solve, polish, check, and try again differently if need be."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import cvxpy as cp
+import numpy as np
+
+from cvxreg.arrays import Array
+from cvxreg.cones import backends
+from cvxreg.cones.backends import Attempt
+from cvxreg.cones.kinks import snap
+from cvxreg.cones.polish import SLACK, TIGHT, Point, dual_sizes, guess_states, polish
+from cvxreg.cones.program import NONNEG, PSD, SOC, ZERO, Cones, Entries, Program, stack
+from cvxreg.cones.residual import residual
+from cvxreg.cones.scaling import Scaled, affordable_sizes, natural_sizes, rescale
+from cvxreg.errors import SolverError
+from cvxreg.memory import require_memory
+
+BYTES_PER_ENTRY = 300
+LOOSE, TIGHT_ACCURACY = 1e-8, 1e-12
+POLISHED = 1e-10
+WARM_ROUNDS, COLD_ROUNDS = 6, 10
+FALLBACKS = (cp.ECOS, cp.HIGHS, cp.SCS)
+
+
+class Unsolved(SolverError):
+    """No attempt passed the check. `statuses` holds what the solvers claimed, and `rough` their best point."""
+
+    def __init__(self, message: str, statuses: frozenset[str] = frozenset(), rough: Array | None = None) -> None:
+        super().__init__(message)
+        self.statuses, self.rough = statuses, rough
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A checked primal and dual solution, in the program's own units."""
+
+    x: Array
+    y: Array
+    error: float
+    polished: bool
+    solver: str
+
+
+@dataclass(frozen=True)
+class Units:
+    """What is known about a program's scale."""
+
+    sizes: Array
+    """Typical sizes of the first variables: the coefficients, and perhaps more."""
+    objective: float
+    limits: Array = field(default_factory=lambda: np.zeros(0, int))
+    """The rows that are budgets."""
+
+
+def solve_checked(
+    program: Program, units: Units, tol: float, *, solver: str | None = None, start: Answer | None = None
+) -> Answer:
+    """A solution whose recomputed optimality residual is at most `tol`; raises `Unsolved` otherwise.
+
+    `solver` names one of CVXPY's solvers to use alone. `start` is the answer to a neighbouring program.
+    """
+    blocks = program.cones.sizes[program.cones.kind[program.cones.starts] == PSD].astype(float)
+    require_memory(
+        BYTES_PER_ENTRY * (len(program.A.val) + len(program.P.val) + blocks @ blocks / 4), "The cone program"
+    )
+    search = _Search(program, units, tol)
+    if start is not None and (len(start.x), len(start.y)) == (program.n, program.m):
+        scaled = search.first
+        y = start.y / (scaled.unit * scaled.rows.val)
+        search.consider(scaled, Attempt(backends.ENDED, start.x / scaled.size, y), start.solver, WARM_ROUNDS)
+        if search.finished:
+            return search.result(solver)
+        search.best, search.rough = None, None
+    for scaled, name, accuracy in search.attempts(solver):
+        if name is None:
+            attempt = backends.run_clarabel(scaled.program, accuracy)
+        else:
+            attempt = backends.run_cvxpy(scaled.program, accuracy, name)
+        search.statuses.add(attempt.status)
+        if attempt.status == backends.ENDED:
+            search.consider(scaled, attempt, name or cp.CLARABEL, COLD_ROUNDS)
+        if search.finished or (search.best is not None and accuracy == TIGHT_ACCURACY):
+            break
+    return search.result(solver)
+
+
+def minimize_auxiliary(function: Program, coef: Array) -> Array:
+    """The variables that attain a compiled function's value when the first ones equal `coef`."""
+    d, count = function.shared, len(coef)
+    held = Program(d, np.zeros(d), A=Entries.diagonal(np.ones(count)), b=coef, cones=Cones.of(ZERO, count))
+    largest = np.abs(coef).max() or 1.0
+    return solve_checked(stack([function, held]), Units(np.full(d, largest), np.inf), LOOSE).x
+
+
+class _Search:
+    """The attempts at one program, and the best answer so far."""
+
+    def __init__(self, program: Program, units: Units, tol: float) -> None:
+        self.program, self.units, self.tol = program, units, tol
+        self.natural = natural_sizes(program, units.sizes, units.limits)
+        sizes = affordable_sizes(program, self.natural, units.objective, units.limits)
+        self.first = rescale(program, sizes, units.objective)
+        self.best: Answer | None = None
+        self.rough: Array | None = None
+        self.least = np.inf
+        self.finished = False
+        self.statuses: set[str] = set()
+
+    def attempts(self, solver: str | None) -> Iterator[tuple[Scaled, str | None, float]]:
+        """Tighter tolerances, then other units, then other solvers."""
+        program, unit = self.program, self.units.objective
+        if not (program.cones.kind > SOC).any():
+            yield self.first, solver, LOOSE
+        yield self.first, solver, TIGHT_ACCURACY
+        if (self.first.size != self.natural.size).any():
+            yield rescale(program, self.natural.size, unit), solver, TIGHT_ACCURACY
+        size = self.first.size
+        for _ in range(3):
+            if self.rough is not None:
+                size = np.maximum(np.abs(self.rough), 1e-3 * size)
+                yield rescale(program, size, unit, self.rough), solver, TIGHT_ACCURACY
+        if solver is None and backends.ENDED in self.statuses:
+            for name in FALLBACKS:
+                if name in backends.installed_solvers():
+                    yield self.first, name, TIGHT_ACCURACY
+
+    def consider(self, scaled: Scaled, attempt: Attempt, solver: str, rounds: int) -> None:
+        """Polish and check a solver's point, and keep it if it passes."""
+        if not (np.isfinite(attempt.x).all() and np.isfinite(attempt.y).all()):
+            return
+        program = scaled.program
+        shrunk = np.minimum(1.0, scaled.size / self.natural.size * (self.units.objective / scaled.unit))
+        point = polish(program, attempt.x, attempt.y, shrunk, rounds)
+        exact = point.error <= min(POLISHED, self.tol)
+        if not exact:
+            raw = Point(attempt.x, attempt.y, residual(program, attempt.x, attempt.y, shrunk))
+            point = min(point, raw, key=lambda each: each.error)
+        self.rough = point.x * scaled.size
+        x, polished = self.rough, False
+        if point.error < 1e-4:
+            on_kinks, snapped = self._snap(scaled, point, shrunk, 1e-10 if exact else 1e-5)
+            if snapped.error <= self.tol:
+                x, point, polished = on_kinks, snapped, True
+        self.least = min(self.least, point.error)
+        rank = (not polished, point.error)
+        if point.error <= self.tol and (self.best is None or rank < (not self.best.polished, self.best.error)):
+            self.best = Answer(x, scaled.restore_duals(point.y), point.error, polished, solver)
+            self.finished = exact and polished
+
+    def _snap(self, scaled: Scaled, point: Point, shrunk: Array, noise: float) -> tuple[Array, Point]:
+        """The variables with their kinks made exact, in the original units and as a scaled point."""
+        program, cones = scaled.program, scaled.program.cones
+        slack = program.slack(point.x)
+        state = guess_states(program, slack, point.y, dual_sizes(program))
+        touching = (cones.kind[cones.starts] <= SOC) & (cones.total(np.abs(slack)) < 1e-12)
+        room = noise * (scaled.size * np.maximum(1.0, np.abs(point.x)))[: program.shared]
+        x = snap(self.program, point.x * scaled.size, ((state == TIGHT) | touching)[cones.index], room)
+        y = np.where((state[cones.index] == SLACK) & (cones.kind == NONNEG), 0.0, point.y)
+        return x, Point(x / scaled.size, y, residual(program, x / scaled.size, y, shrunk))
+
+    def result(self, solver: str | None) -> Answer:
+        """The best answer that passed."""
+        if self.best is None:
+            found = f"its best optimality residual was {self.least:.1e}" if self.least < np.inf else "it gave no point"
+            message = f"{solver or 'The cone solver'} did not reach the tolerance {self.tol:g}: {found}"
+            raise Unsolved(message, frozenset(self.statuses), self.rough)
+        return self.best

@@ -1,0 +1,114 @@
+"""Turn CVXPY expressions of a coefficient variable into a cone program."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.lin_ops.lin_utils import ID_COUNTER
+from cvxpy.reductions import Solution
+from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
+
+from cvxreg.arrays import Array, Shape
+from cvxreg.cones.program import EMPTY, EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Entries, Program
+
+Declared: TypeAlias = tuple[cp.Expression, list[cp.Constraint]]
+"""An expression, and the constraints on the variables that it made for itself."""
+
+CVXPY_LOCK = threading.RLock()
+"""CVXPY keeps its id counter and its DPP mode in globals."""
+
+
+def with_unique_ids(build: Callable[[], cp.Problem]) -> cp.Problem:
+    """Build a problem in which no two leaves share an id.
+
+    A Parameter or Variable that a function carried over from another process keeps its old id. CVXPY would
+    silently identify it with a fresh leaf of that id, so the counter is moved past it and the problem rebuilt.
+    """
+    with CVXPY_LOCK:
+        first = ID_COUNTER.count
+        problem = build()
+        leaves = {id(leaf): leaf.id for root in (problem.objective, *problem.constraints) for leaf in _leaves(root)}
+        ids = list(leaves.values())
+        if max(ids, default=0) < ID_COUNTER.count and len(set(ids)) == len(ids):
+            return problem
+        ID_COUNTER.count = max(ID_COUNTER.count, first, *ids) + 1
+        return build()
+
+
+def _leaves(root: Any) -> Iterator[Any]:
+    pending, seen = [root], set()
+    while pending:
+        node = pending.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            pending += node.args
+            if isinstance(node, cp.Variable | cp.Parameter):
+                yield node
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A cone program, with the way back to the duals of the CVXPY constraints that it came from."""
+
+    program: Program
+    constraints: list[cp.Constraint]
+    chain: Any
+    inverse: list[Any]
+
+    def duals(self, y: Array) -> list[Any]:
+        """Each declared constraint's dual value, in CVXPY's convention."""
+        last = self.inverse[-1]
+        rows = get_dual_values(y, extract_dual_value, last["eq_constr"] + last["other_constr"])
+        solution = Solution(cp.OPTIMAL, 0.0, {last["var_id"]: np.zeros(self.program.n)}, rows, {})
+        for reduction, inverse in reversed(list(zip(self.chain.reductions[:-1], self.inverse[:-1], strict=True))):
+            solution = reduction.invert(solution, inverse)
+        return [solution.dual_vars.get(constraint.id) for constraint in self.constraints]
+
+
+def compile_function(declare: Callable[[cp.Expression], Declared], shape: Shape) -> Compiled:
+    """Compile `declare(b)`. The program's shared variables are b in row-major order."""
+    made: list[cp.Variable] = []
+
+    def build() -> cp.Problem:
+        made.append(cp.Variable(shape))
+        expression, constraints = declare(made[-1])
+        problem = cp.Problem(cp.Minimize(expression), constraints)
+        if any(variable is made[-1] for variable in problem.variables()):
+            return problem
+        return cp.Problem(cp.Minimize(expression + 0 * cp.sum(made[-1])), constraints)
+
+    with CVXPY_LOCK, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # advice on compile speed and back ends
+        problem = with_unique_ids(build)
+        data, chain, inverse = problem.get_problem_data(cp.CLARABEL, ignore_dpp=True)
+    size, n = made[-1].size, len(data["c"])
+    first = data["param_prob"].var_id_to_col[made[-1].id]
+    coefficients = first + np.arange(size).reshape(shape, order="F").ravel()
+    order = np.concatenate([coefficients, np.arange(first), np.arange(first + size, n)])
+    P = Entries.of(data["P"]) if "P" in data else EMPTY
+    cones = _cones(data["dims"])
+    program = Program(size, data["c"], P, Entries.of(data["A"]), data["b"], cones, float(inverse[-1]["offset"]))
+    return Compiled(program.select(order, np.ones(program.m, bool), size), problem.constraints, chain, inverse)
+
+
+def _cones(dims: Any) -> Cones:
+    """CVXPY's rows, which come in this order for Clarabel."""
+    powers = [[alpha, 1 - alpha] for alpha in dims.p3d] + [list(alphas) for alphas in dims.pnd]
+    sizes = {
+        ZERO: np.ones(dims.zero, int),
+        NONNEG: np.ones(dims.nonneg, int),
+        SOC: np.array(dims.soc, int),
+        PSD: np.array([side * (side + 1) // 2 for side in dims.psd], int),
+        EXP: np.full(dims.exp, 3),
+        POWER: np.array([len(alphas) + 1 for alphas in powers], int),
+    }
+    kind = np.repeat(list(sizes), [each.sum() for each in sizes.values()])
+    every = np.concatenate(list(sizes.values()))
+    head, power = np.zeros(len(kind), bool), np.zeros(len(kind))
+    head[np.cumsum(every) - every] = True
+    power[kind == POWER] = [alpha for alphas in powers for alpha in (*alphas, 0.0)]
+    return Cones(kind, head, power)

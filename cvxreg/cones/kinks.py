@@ -1,0 +1,53 @@
+"""Make exact what the active rows imply: coefficients at 0, at a bound, or equal to one another."""
+
+import numpy as np
+
+from cvxreg.arrays import Array, max_by, sum_by
+from cvxreg.cones.program import Entries, Program
+from cvxreg.cones.saddle import Saddle
+
+SAME = 1e-9
+
+
+def snap(program: Program, x: Array, active: Array, noise: Array) -> Array:
+    """Move each coefficient by at most its `noise` onto the kinks that the `active` rows describe.
+
+    No size is compared with a threshold to find them. A random direction is projected onto the face that the rows
+    leave free: a coefficient that cannot move along it is pinned, and two that move alike are fused.
+    """
+    x, d = x.copy(), program.shared
+    A = program.A.where(active[program.A.row])
+    bound = A.where((np.bincount(A.row, minlength=program.m)[A.row] == 1) & (A.col < d))
+    targets = program.b[bound.row] / bound.val
+    near = np.abs(x[bound.col] - targets) <= noise[bound.col] + SAME * np.abs(targets)
+    coef = x[:d]
+    order = np.argsort(coef)
+    gaps = np.diff(coef[order])
+    if (np.abs(coef) <= noise).any() or (gaps <= noise[order][1:] + noise[order][:-1]).any():
+        free = _free_direction(A.where(program.b[A.row] == 0), program.n)[:d]
+        _fuse(coef, free, noise)
+        coef[(np.abs(free) < SAME) & (np.abs(coef) <= noise)] = 0.0
+    coef[bound.col[near]] = targets[near] + 0.0
+    return x
+
+
+def _free_direction(A: Entries, n: int) -> Array:
+    """A random vector, projected onto the null space of the rows."""
+    rows, index = np.unique(A.row, return_inverse=True)
+    A = Entries(index, A.col, A.val / max_by(index, np.abs(A.val), len(rows))[index])
+    rhs = np.concatenate([np.random.default_rng(0).uniform(1, 2, n), np.zeros(len(rows))])
+    # Rows scaled up make the factorization's shift negligible even along long chains of differences.
+    system = Saddle(Entries.diagonal(np.ones(n)), A._replace(val=100 * A.val), n, np.zeros(len(rows)))
+    return system.solve(rhs, 1e-12)[:n]
+
+
+def _fuse(coef: Array, free: Array, noise: Array) -> None:
+    """Give coefficients that move alike, and already agree, the value of the most precise ones."""
+    order = np.argsort(free)
+    values, room = coef[order], noise[order]
+    joined = (np.diff(free[order]) < SAME) & (np.abs(np.diff(values)) <= room[1:] + room[:-1])
+    cluster = np.concatenate([[0], np.cumsum(~joined)])
+    count = cluster[-1] + 1
+    precision = 1 / room
+    weight = (precision / max_by(cluster, precision, count)[cluster]) ** 2
+    coef[order] = (sum_by(cluster, weight * values, count) / sum_by(cluster, weight, count))[cluster]

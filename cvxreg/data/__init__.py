@@ -1,0 +1,1 @@
+"""Users' data: validated once, then reached only through a few operations."""

@@ -1,0 +1,100 @@
+"""The columns of X: their names, and how arguments that refer to them are resolved."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cvxreg.arrays import Array, Shape, by_row
+from cvxreg.errors import InputError
+from cvxreg.parts import brief, numbers
+
+PerColumn: TypeAlias = Any
+"""One number, one per column, or a mapping from column names to numbers."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a penalty or a fit needs to know about the columns of X."""
+
+    count: int
+    names: tuple[Hashable, ...] | None = None
+    terms: tuple[str, ...] | None = None
+    """The formula term that each column came from."""
+    encode: Callable[[Any], Any] | None = None
+    """Turns new raw data into these columns, as a formula or a basis does."""
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        return {name: place for place, name in enumerate(self.names or ())}
+
+    def label(self, place: int) -> str:
+        """How a message refers to a column."""
+        return f"column {place}" if self.names is None else f"column {self.names[place]!r}"
+
+    def locate(self, wanted: Any, argument: str) -> Array:
+        """The positions of columns given by index, name, formula term, slice or boolean mask."""
+        if isinstance(wanted, slice):
+            return np.arange(self.count)[wanted]
+        items = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
+        if items and all(isinstance(item, bool | np.bool_) for item in items):
+            if len(items) != self.count:
+                raise InputError(f"{argument} is a mask of length {len(items)}, but there are {self.count} columns.")
+            return np.flatnonzero(items)
+        places = [place for item in items for place in self._find(item, argument)]
+        if not places:
+            raise InputError(f"{argument} names no column. Give at least one.")
+        return np.array(places)
+
+    def _find(self, item: Any, argument: str) -> list[int]:
+        if isinstance(item, Integral):
+            place = int(item)
+            if self._positions.get(place, place) != place:
+                raise InputError(
+                    f"{argument} holds {place}, which is both a position and another column's name. "
+                    "Give the frame string column names."
+                )
+            if not 0 <= place < self.count:
+                raise InputError(f"{argument} holds the index {place}, out of range: use 0 to {self.count - 1}.")
+            return [place]
+        if isinstance(item, Hashable) and item in self._positions:
+            return [self._positions[item]]
+        if self.terms and item in self.terms:
+            return [place for place, term in enumerate(self.terms) if term == item]
+        known = f"the columns are {brief(list(self.names))}" if self.names else "X has no names, so use integer indices"
+        raise InputError(f"{argument} holds the unknown column {item!r}; {known}.")
+
+    def subset(self, places: Array) -> "Columns":
+        """The columns at these positions."""
+        names, terms = (each and tuple(each[place] for place in places) for each in (self.names, self.terms))
+        return Columns(len(places), names, terms)
+
+    def spread(self, values: PerColumn, argument: str, default: float) -> Array:
+        """A per-column argument as an array; a mapping gives `default` to the columns that it leaves out."""
+        if isinstance(values, Mapping):
+            result = np.full(self.count, default)
+            for name, value in values.items():
+                result[self.locate([name], argument)] = value
+            return result
+        if values.ndim and len(values) != self.count:
+            raise InputError(f"{argument} has {len(values)} entries for {self.count} columns. Give one per column.")
+        return values
+
+
+def per_column(values: PerColumn, argument: str, *, least: float = -np.inf, infinite: bool = False) -> PerColumn:
+    """Check a per-column argument. A pandas Series with named entries counts as a mapping."""
+    if hasattr(values, "items") and (isinstance(values, Mapping) or all(isinstance(k, str) for k in values.index)):
+        named = dict(values.items())
+        checked = numbers(list(named.values()), argument, least=least, infinite=infinite)
+        return dict(zip(named, checked.tolist(), strict=True))
+    return numbers(values, argument, least=least, infinite=infinite)
+
+
+def per_entry(values: Array, shape: Shape, argument: str) -> Array:
+    """A resolved per-column argument, broadcast over a coefficient vector or the rows of a coefficient matrix."""
+    if values.ndim > 1 and values.shape != shape:
+        raise InputError(f"{argument} has shape {values.shape}, but the coefficients have shape {shape}.")
+    return np.broadcast_to(by_row(values, np.empty((0,) * len(shape))) if values.ndim == 1 else values, shape)

@@ -1,0 +1,83 @@
+"""The door: validate everything that a fit is given, once."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from cvxreg.arrays import Array
+from cvxreg.data import inputs
+from cvxreg.data.columns import Columns
+from cvxreg.data.design import Design, Identity
+from cvxreg.data.moments import Moments
+from cvxreg.data.rows import Block, Rows
+from cvxreg.errors import InputError
+
+
+class Response(Protocol):
+    """What the door needs from a loss."""
+
+    @property
+    def classifies(self) -> bool: ...
+
+    def find_classes(self, labels: Array) -> Array: ...
+
+    def encode(self, y: Array, classes: Array | None) -> Array: ...
+
+    def outputs(self, y: Array) -> tuple[int, ...]: ...
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Validated observations. `Model.fit` and `Model.path` take one in place of X, so that it is validated once.
+
+    Only the finiteness of X is left to the first pass over it, which finds a bad value at no extra cost.
+    """
+
+    rows: Rows
+    columns: Columns
+    outputs: tuple[int, ...]
+    """The shape of one row's prediction: () or (K,)."""
+    sample: Array
+    """Some of the encoded y."""
+    has_offset: bool
+    classes: Array | None = None
+    moments: Moments | None = None
+    """The moments of the rows with any offset subtracted from y, if they are already known."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the coefficients."""
+        return (self.columns.count, *self.outputs)
+
+    @property
+    def is_signal(self) -> bool:
+        """Whether there is no X, and one coefficient per row."""
+        return isinstance(self.rows, Block) and isinstance(self.rows.X, Identity)
+
+
+def prepare(loss: Response, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Dataset:
+    """Validate the arguments of a fit. `X=None` stands for the identity matrix."""
+    if isinstance(X, Dataset):
+        return X
+    inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    design: Design
+    if X is None:
+        y = inputs.per_row(y, "y", None, labels=loss.classifies)
+        design, columns = Identity(len(y)), Columns(len(y))
+    else:
+        design, columns = inputs.as_design(X)
+        y = inputs.per_row(y, "y", design.n, labels=loss.classifies)
+    weight = None if sample_weight is None else inputs.as_weights(sample_weight, design.n)
+    if weight is not None and not weight.all():
+        if not weight.any():
+            raise InputError("sample_weight is zero for every row. At least one weight must be positive.")
+        inputs.require_finite(design, columns)
+    classes = loss.find_classes(y if weight is None else y[weight > 0]) if loss.classifies else None
+    y = loss.encode(y, classes)
+    outputs = loss.outputs(y)
+    if offset is not None:
+        offset = inputs.as_offset(offset, design.n)
+        if offset.shape[1:] not in ((), outputs):
+            raise InputError(f"offset has shape {offset.shape}, but the predictions have shape {design.n, *outputs}.")
+    return Dataset(
+        Block(design, y, weight, offset), columns, outputs, y[:: len(y) // 500 + 1], offset is not None, classes
+    )

@@ -1,0 +1,169 @@
+"""Convert what users hold into arrays, and refuse bad input with a message that names the cause."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxreg.arrays import Array
+from cvxreg.data.columns import Columns
+from cvxreg.data.design import Dense, Design, Sparse
+from cvxreg.errors import InputError
+from cvxreg.parts import brief
+
+
+def as_design(X: Any, like: Columns | None = None, argument: str = "X") -> tuple[Design, Columns]:
+    """X as a design matrix. With `like`, the columns of a fitted model, a frame is matched to them by name."""
+    names = None
+    if sp.issparse(X):
+        _refuse_complex(X, argument)
+        matrix = sp.csc_array(X.reshape(-1, 1) if X.ndim == 1 else X, dtype=float)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        design: Design = Sparse(matrix)
+    elif hasattr(X, "columns"):
+        design, names = _frame(X, like, argument)
+    else:
+        values = _real(_array(X, argument), argument)
+        if values.ndim not in (1, 2):
+            raise InputError(f"{argument} has shape {values.shape}, but must be a matrix with one row per observation.")
+        values = values[:, None] if values.ndim == 1 else values
+        design = Dense(values if values.flags.forc else np.ascontiguousarray(values))
+    if design.n == 0 or design.p == 0:
+        raise InputError(f"{argument} has no {'columns' if design.n else 'rows'}: its shape is {design.n, design.p}.")
+    if like is not None and design.p != like.count:
+        hint = " Pass a single row as a matrix of shape (1, p)." if design.p == 1 and design.n == like.count else ""
+        raise InputError(f"{argument} has {design.p} columns, but the model was fitted on {like.count}.{hint}")
+    return design, Columns(design.p, names)
+
+
+def _frame(X: Any, like: Columns | None, argument: str) -> tuple[Design, tuple[Any, ...]]:
+    import narwhals as nw
+
+    names = tuple(X.columns)
+    if len(set(names)) < len(names):
+        twice = next(name for place, name in enumerate(names) if name in names[:place])
+        raise InputError(f"{argument} has two columns named {twice!r}. Rename or drop one.")
+    if like is not None and like.names is not None and names != like.names:
+        if missing := sorted(set(like.names) - set(names), key=like.names.index):
+            raise InputError(f"{argument} lacks the columns {brief(missing)}, on which the model was fitted.")
+        names = like.names
+        X = X[list(names)]
+    if hasattr(X, "sparse") and all(kind.fill_value == 0 for kind in X.dtypes):
+        return as_design(X.sparse.to_coo())[0], names
+    if hasattr(X, "iloc") and all(kind.kind in "biuf" for kind in set(X.dtypes)):
+        return as_design(X.to_numpy(dtype=float, na_value=np.nan))[0], names
+    frame = nw.from_native(X, eager_only=True)
+    for name, kind in frame.schema.items():
+        if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object, nw.Unknown)):
+            raise InputError(
+                f"Column {name!r} of {argument} holds {kind} values, not numbers. Convert or drop it, "
+                "or fit with a formula, which encodes text and categories."
+            )
+    columns = [_real(column.to_numpy(), f"Column {column.name!r} of {argument}") for column in frame.iter_columns()]
+    return Dense(np.array(columns).T if columns else np.zeros((len(frame), 0))), names
+
+
+def _array(values: Any, argument: str) -> Array:
+    if np.ma.is_masked(values):
+        raise InputError(f"{argument} has masked entries. Drop those rows or fill them in.")
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"{argument} is ragged: all its rows must have the same length.") from None
+
+
+def _refuse_complex(values: Any, argument: str) -> None:
+    if values.dtype.kind == "c":
+        raise InputError(f"{argument} holds complex numbers. Only real ones can be fitted.")
+
+
+def _real(values: Array, argument: str) -> Array:
+    """The values as floats, with missing ones as NaN."""
+    _refuse_complex(values, argument)
+    if values.dtype.kind in "biuf":
+        return values.astype(float, copy=False)
+    if values.dtype.kind == "O" and not any(isinstance(value, str | bytes) for value in values.flat):
+        try:
+            return np.where(is_missing(values), np.nan, values).astype(float)
+        except (TypeError, ValueError):
+            pass
+    place, example = next(((i, v) for i, v in np.ndenumerate(values) if not _is_number(v)), ((0,), ""))
+    where = f"row {place[0]}, column {place[1]}" if len(place) == 2 else f"row {place[0] if place else 0}"
+    raise InputError(f"{argument} holds text, dates or other non-numbers: {str(example)!r} at {where}. Convert them.")
+
+
+def _is_number(value: Any) -> bool:
+    return value is None or isinstance(value, int | float | np.floating | np.bool_)
+
+
+def is_missing(values: Array) -> Array:
+    """Which entries are NaN, infinite, None or a pandas missing value."""
+    if values.dtype.kind == "O":
+        import pandas as pd
+
+        return pd.isna(values)
+    return ~np.isfinite(values) if values.dtype.kind in "fmM" else np.zeros(values.shape, bool)
+
+
+def per_row(values: Any, argument: str, n: int | None, *, labels: bool = False) -> Array:
+    """One finite number, row of numbers or class label per observation. A single column counts as a vector."""
+    if values is None:
+        raise InputError(f"{argument} is missing. Give one value per row.")
+    result = _array(values.toarray() if sp.issparse(values) else values, argument)
+    result = result if labels else _real(result, argument)
+    if result.ndim == 2 and result.shape[1] == 1:
+        result = result[:, 0]
+    if result.ndim not in (1, 2) or (n is not None and len(result) != n):
+        rows = "" if n is None else f", but X has {n} rows"
+        raise InputError(f"{argument} has shape {result.shape}{rows}. Give one value per row.")
+    if result.size == 0:
+        raise InputError(f"{argument} has no rows.")
+    if (bad := is_missing(result)).any():
+        place = tuple(np.argwhere(bad)[0])
+        raise InputError(f"{argument} holds {_name(result[place])} at row {place[0]}. Drop that row or fill it in.")
+    return result
+
+
+def _name(value: Any) -> str:
+    return "an infinite value" if isinstance(value, float) and np.isinf(value) else "a missing value (NaN)"
+
+
+def as_weights(values: Any, n: int) -> Array:
+    """Nonnegative sample weights."""
+    weight = per_row(np.full(n, values) if np.isscalar(values) else values, "sample_weight", n)
+    if weight.ndim != 1:
+        raise InputError(f"sample_weight has shape {weight.shape}. Give one weight per row.")
+    if (weight < 0).any():
+        row = int((weight < 0).argmax())
+        raise InputError(f"sample_weight is negative at row {row} ({weight[row]:g}). Weights must be at least 0.")
+    return weight
+
+
+def as_offset(values: Any, n: int) -> Array:
+    """An offset for each row."""
+    return per_row(np.full(n, values) if np.isscalar(values) else values, "offset", n)
+
+
+def require_finite(X: Design, columns: Columns, argument: str = "X") -> None:
+    """Raise if X holds NaN or infinity, naming the first."""
+    if (bad := X.first_bad()) is not None:
+        row, column, value = bad
+        place = f"in {columns.label(column)}, first at row {row}"
+        raise InputError(f"{argument} holds {_name(value)} {place}. Drop those rows or fill them in.")
+
+
+def require_aligned(**arguments: Any) -> None:
+    """Raise if two pandas arguments have different indexes."""
+    if (pandas := sys.modules.get("pandas")) is None:
+        return
+    indexed = [(name, v.index) for name, v in arguments.items() if isinstance(v, pandas.Series | pandas.DataFrame)]
+    for name, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+            first = indexed[0][0]
+            raise InputError(
+                f"The index of {name} differs from that of {first}, so their rows may not match. "
+                f"Use {name}.loc[{first}.index] to align them, or {name}.to_numpy() to pair them by position."
+            )

@@ -1,0 +1,151 @@
+"""Weighted means and centred sums of squares of X and y, from one pass and without cancellation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cvxreg.arrays import EPS, Array
+from cvxreg.data.rows import Block, Rows
+
+FAR = 1e3
+"""A column whose squared mean is this many times its variance is moved to its own origin before any squaring."""
+WELL_CONDITIONED = 1e-6
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Moments of the columns of X, followed by those of y and of any offset."""
+
+    count: int
+    weight: float
+    mean: Array
+    squares: Array
+    gram: Array | None
+    """All centred cross-products, where they were asked for."""
+
+    @property
+    def constant(self) -> Array:
+        """Which columns vary by no more than their rounding."""
+        return self.squares <= self.weight * (4 * EPS * self.mean) ** 2
+
+    @property
+    def deviation(self) -> Array:
+        """Standard deviations with divisor n; exactly 0 for constant columns."""
+        return np.where(self.constant, 0.0, np.sqrt(np.abs(self.squares) / self.weight))
+
+
+def responses(block: Block) -> Array:
+    """The columns that follow X in `Moments`, as rows."""
+    y = block.y.reshape(block.X.n, -1).T
+    return y if block.offset is None else np.vstack([y, block.offset.reshape(block.X.n, -1).T])
+
+
+def measure(rows: Rows, *, gram: bool) -> Moments:
+    """The moments of all rows."""
+    return merge(rows.map(partial(block_moments, gram=gram)))
+
+
+def block_moments(block: Block, *, gram: bool) -> Moments:
+    """The moments of one block. They are not finite if X is not."""
+    X, origin = block.X, None
+    with np.errstate(all="ignore"):
+        if X.n * X.p > 100_000 and X.n > 1000 and X.stored > X.n * X.p // 2:
+            sample = X.rows(slice(None, None, X.n // 64)).dense()
+            origin = _origin(block, sample.mean(0) ** 2 > FAR / 2 * sample.var(0))
+        moments = _moments_about(block, origin, gram)
+        moved = moments.mean[: X.p] if origin is None else moments.mean[: X.p] - origin
+        if (far := moments.weight * moved**2 > FAR * moments.squares[: X.p]).any():
+            moments = _moments_about(block, _origin(block, far if origin is None else far | (origin != 0)), gram)
+    return moments
+
+
+def _origin(block: Block, far: Array) -> Array | None:
+    """The heaviest row's values in the far columns. Subtracting them leaves a constant column exactly 0."""
+    heaviest = 0 if block.weight is None else int(block.weight.argmax())
+    return np.where(far, block.X.rows(slice(heaviest, heaviest + 1)).dense()[0], 0.0) if far.any() else None
+
+
+def _moments_about(block: Block, origin: Array | None, gram: bool) -> Moments:
+    X, p = block.X if origin is None else block.X.shifted(origin), block.X.p
+    w = np.ones(X.n) if block.weight is None else block.weight
+    weight, Y = float(w.sum()), responses(block)
+    first = Y[:, :1]
+    Y = Y - first
+    y_mean = Y @ w / weight
+    Y -= y_mean[:, None]
+    weighted = Y if block.weight is None else Y * w
+    products = None
+    if gram:
+        sums = X.correlate(np.concatenate([w[None], weighted]))
+        mean = sums[0] / weight
+        products = np.empty((p + len(Y),) * 2)
+        products[:p, :p] = X.gram(block.weight) - sums[0] * mean[:, None]
+        products[p:, :p] = sums[1:] - weighted.sum(1)[:, None] * mean
+        products[:p, p:], products[p:, p:] = products[p:, :p].T, weighted @ Y.T
+        squares = products.diagonal()
+    else:
+        mean = X.correlate(w[None])[0] / weight
+        squares = np.concatenate([X.squares(block.weight) - weight * mean**2, (weighted * Y).sum(1)])
+    mean = np.concatenate([mean if origin is None else mean + origin, y_mean + first[:, 0]])
+    return Moments(X.n, weight, mean, squares, products)
+
+
+def merge(parts: Sequence[Moments]) -> Moments:
+    """The moments of the union, by the update of Chan, Golub and LeVeque."""
+    if len(parts) == 1:
+        return parts[0]
+    weights = np.array([part.weight for part in parts])
+    moves = np.array([part.mean for part in parts]) - parts[0].mean
+    move = weights @ moves / weights.sum()
+    apart = (moves - move) * np.sqrt(weights)[:, None]
+    squares = sum((part.squares for part in parts), (apart * apart).sum(0))
+    gram = None if parts[0].gram is None else sum((part.gram for part in parts), apart.T @ apart)
+    return Moments(sum(part.count for part in parts), float(weights.sum()), parts[0].mean + move, squares, gram)
+
+
+def factor(moments: Moments, rows: Rows) -> tuple[Array, bool]:
+    """A square R with R'R the centred Gram matrix, as accurate as a QR factor; and whether that took a second pass.
+
+    Squaring loses the directions in which the columns barely vary. Where there are such, the second pass measures
+    them on the rows themselves, at the cost of a product with those few directions.
+    """
+    assert moments.gram is not None
+    live = ~moments.constant
+    norm = np.sqrt(np.where(live, moments.squares, 1.0))
+    inverse = live / norm
+    gram = moments.gram * inverse * inverse[:, None]
+    np.fill_diagonal(gram, 1.0)
+    root, failed = lapack.dpotrf(gram)
+    delicate = bool(failed) or lapack.dpocon(root, 1.0)[0] < WELL_CONDITIONED
+    if delicate:
+        values, vectors = np.linalg.eigh(gram)
+        thin = values < 100 * WELL_CONDITIONED
+        far = moments.weight * moments.mean**2 > FAR * moments.squares
+        measured = partial(_thin_products, directions=vectors[:, thin].T * inverse, mean=moments.mean, far=far)
+        across, within = rows.total(measured)
+        rotated = np.diag(values)
+        rotated[thin] = (across * inverse) @ vectors
+        rotated[:, thin] = rotated[thin].T
+        rotated[np.ix_(thin, thin)] = within
+        size = np.sqrt(np.maximum(rotated.diagonal(), EPS**2))
+        inner, basis = np.linalg.eigh(rotated / size / size[:, None])
+        root = (np.sqrt(np.maximum(inner, 0))[:, None] * basis.T * size) @ vectors.T
+    return root * (norm * live), delicate
+
+
+def _thin_products(block: Block, directions: Array, mean: Array, far: Array) -> tuple[Array, Array]:
+    """With Z the centred [X, y] and T = Z directions', the weighted products T'Z and T'T."""
+    p = block.X.p
+    origin = np.where(far[:p], mean[:p], 0.0)
+    X, rest, Y = block.X.shifted(origin) if origin.any() else block.X, mean[:p] - origin, responses(block)
+    Y = Y - mean[p:, None]
+    across, within = [], []
+    for some in np.array_split(directions, -(-len(directions) * X.n // max(X.stored, 1 << 20))):
+        T = X.predict(some[:, :p]) - (some[:, :p] @ rest)[:, None] + some[:, p:] @ Y
+        T = block.weigh(T.T).T
+        across.append(np.hstack([X.correlate(T) - T.sum(1)[:, None] * rest, T @ Y.T]))
+        within.append(across[-1] @ directions.T)
+    return np.vstack(across), np.vstack(within)

@@ -1,0 +1,76 @@
+"""The observations, as one block in memory or as many blocks that are visited in turn."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from cvxreg.arrays import Array, by_row
+from cvxreg.data.design import Design
+
+T = TypeVar("T")
+
+
+class Rows(ABC):
+    """Observations that solvers reach only by mapping a function over their blocks. Each `map` is one pass."""
+
+    @abstractmethod
+    def map(self, function: Callable[["Block"], T]) -> list[T]:
+        """The function's result on each block that has rows, in order."""
+
+    @abstractmethod
+    def transform(self, function: Callable[["Block"], "Block"]) -> "Rows":
+        """The rows with each block changed. This is not a pass."""
+
+    @abstractmethod
+    def collect(self, purpose: str) -> "Block":
+        """All rows as one block, or an `InputError` which says that `purpose` would need them in memory."""
+
+    def total(self, function: Callable[["Block"], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """The function's results, summed over the blocks term by term."""
+        return tuple(sum(terms[1:], terms[0]) for terms in zip(*self.map(function), strict=True))
+
+
+@dataclass(frozen=True)
+class Block(Rows):
+    """Observations in memory. `y` is encoded for the loss, and `weight` is as the user gave it."""
+
+    X: Design
+    y: Array
+    weight: Array | None = None
+    offset: Array | None = None
+
+    def map(self, function: Callable[["Block"], T]) -> list[T]:
+        return [function(self)]
+
+    def transform(self, function: Callable[["Block"], "Block"]) -> "Block":
+        return function(self)
+
+    def collect(self, purpose: str) -> "Block":
+        return self
+
+    def take(self, index: Any) -> "Block":
+        """Some of the rows."""
+        weight, offset = (None if each is None else each[index] for each in (self.weight, self.offset))
+        return Block(self.X.rows(index), self.y[index], weight, offset)
+
+    def weighted_only(self) -> "Block":
+        """Without the rows of weight 0."""
+        return self if self.weight is None or self.weight.all() else self.take(self.weight > 0)
+
+    def offset_removed(self) -> "Block":
+        """With the offset subtracted from y, which changes nothing for a loss of the residual."""
+        if self.offset is None:
+            return self
+        y, offset = (by_row(a, b) if a.ndim < b.ndim else a for a, b in ((self.y, self.offset), (self.offset, self.y)))
+        return replace(self, y=y - offset, offset=None)
+
+    def with_offset(self, eta: Array) -> Array:
+        """A linear predictor of shape (n,) or (n, K), plus the offset."""
+        if self.offset is None:
+            return eta
+        return eta + (by_row(self.offset, eta) if self.offset.ndim == 1 else self.offset)
+
+    def weigh(self, values: Array) -> Array:
+        """Each row's values times its weight."""
+        return values if self.weight is None else values * by_row(self.weight, values)

@@ -1,0 +1,119 @@
+"""`Model`: a declared problem, and what can be done with it."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from cvxreg.arrays import Array
+from cvxreg.data.dataset import prepare
+from cvxreg.declare import Declaration, declare
+from cvxreg.errors import InputError
+from cvxreg.parts import number, numbers
+from cvxreg.results import Fit, Path
+from cvxreg.solve.grid import lambda_grid, points_at, top_of_grid
+from cvxreg.solve.problem import set_up
+from cvxreg.solve.run import budget_grid, solve_path
+from cvxreg.specification import Specification
+
+
+class Model(Specification):
+    """minimize loss(y, b0 + X b + offset) + lam * penalty(b), subject to the constraints.
+
+    A model is immutable and holds no data. The intercept b0 is never penalized. With `standardize`, penalties and
+    budgets act on each coefficient times its column's weighted standard deviation; other constraints and the
+    reported coefficients stay in the original units.
+
+    X is an array, a SciPy sparse matrix or a data frame. `X=None` stands for the identity matrix, as in `denoise`.
+    """
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        solver: str = "auto",
+        tol: float | None = None,
+    ) -> Fit:
+        """Solve the model and check the answer.
+
+        `solver` is "auto", one of cvxreg's own such as "cd", or the name of an installed CVXPY solver. `tol` is the
+        largest optimality residual accepted, 1e-8 by default. Raises `SolverError` rather than return a doubtful fit.
+        """
+        problem = set_up(self, prepare(self.loss, X, y, sample_weight, offset), many=False)
+        return solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
+
+    def path(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        lams: Any = None,
+        ts: Any = None,
+        n_lams: int = 100,
+        min_ratio: float | None = None,
+        budget: int | None = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+        solver: str = "auto",
+        tol: float | None = None,
+    ) -> Path:
+        """Solve the model at each of `lams`, or each budget in `ts`, in the order given. Every point is checked.
+
+        With neither, `n_lams` values run from lambda_max down to `min_ratio` of it (1e-3, or 1e-2 if p > n); a model
+        with a budget and no penalty runs over the matching range of t. `budget` says which of several budgets moves.
+        Either form of a model takes either argument. On long paths over large data `tol` defaults to 1e-6.
+        """
+        if lams is not None and ts is not None:
+            raise InputError("Give lams or ts, not both: a path moves one of them.")
+        if not isinstance(n_lams, Integral) or n_lams < 1:
+            raise InputError(f"n_lams is {n_lams!r}, but must be a whole number of at least 1.")
+        if min_ratio is not None and not 0 < number(min_ratio, "min_ratio") < 1:
+            raise InputError(f"min_ratio is {min_ratio}, but must lie strictly between 0 and 1.")
+        model, budget = self.moving_form(lams, ts, budget)
+        problem = set_up(model, prepare(self.loss, X, y, sample_weight, offset), many=True)
+        if budget is None:
+            grid = lambda_grid(problem, n_lams, min_ratio) if lams is None else _grid(lams, "lams", 0.0)
+            points = points_at(problem, grid)
+        else:
+            least = 0.0 if model.budgets[budget].penalty.nonnegative else -np.inf
+            grid = budget_grid(problem, budget, n_lams, min_ratio) if ts is None else _grid(ts, "ts", least)
+            points = points_at(problem, np.full(len(grid), model.lam))
+            points.budgets[:, budget] = grid
+        return solve_path(problem, points, budget, solver, _tolerance(tol))
+
+    def moving_form(self, lams: Any, ts: Any, budget: int | None) -> tuple["Model", int | None]:
+        """The form of this model that `path` solves for these arguments, and which budget moves, if one does."""
+        penalized = self.terms[0] is not None and budget is None
+        if not penalized and not self.budgets:
+            raise InputError(f"{self!r} has no penalty that lam scales and no budget, so nothing can move.")
+        if ts is not None and not self.budgets:
+            return self.as_constrained(0.0), 0
+        if ts is None and penalized:
+            return self, None
+        return (self, self.budget_index(budget)) if lams is None else (self.as_penalized(1.0, budget), None)
+
+    def lambda_max(self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None) -> float:
+        """The least lambda beyond which the fit no longer changes, or infinity if there is none, as for ridge."""
+        model = self.moving_form((), None, None)[0]
+        top = top_of_grid(set_up(model, prepare(self.loss, X, y, sample_weight, offset), many=False))
+        return top.lam if top.exact else np.inf
+
+    def to_cvxpy(self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None) -> Declaration:
+        """The model as a plain, unreduced `cvxpy.Problem`, with its variables and parameters."""
+        return declare(self, prepare(self.loss, X, y, sample_weight, offset))
+
+
+def _tolerance(tol: float | None) -> float | None:
+    if tol is not None and not 0 < number(tol, "tol") < 1:
+        raise InputError(f"tol is {tol}, but must lie strictly between 0 and 1.")
+    return tol
+
+
+def _grid(values: Any, name: str, least: float) -> Array:
+    grid = np.atleast_1d(numbers(values, name, least=least))
+    if grid.ndim != 1 or not len(grid):
+        raise InputError(f"{name} must be a list of at least one number.")
+    return grid

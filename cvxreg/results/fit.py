@@ -1,0 +1,157 @@
+"""One fitted model."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvxreg.arrays import Array, by_row, read_only
+from cvxreg.data.columns import Columns
+from cvxreg.results.prediction import linear_predictor
+from cvxreg.results.table import MAX_ROWS, Displayed, Table, cell
+from cvxreg.specification import Specification
+
+GAP, RESIDUAL = "duality gap", "optimality residual"
+
+
+class Certificate(NamedTuple):
+    """The evidence that a fit is optimal. Neither kind depends on the units of X or y.
+
+    A "duality gap" bounds the objective's excess over the optimum, as a fraction of the objective. An "optimality
+    residual" is the largest relative violation of the optimality conditions: an estimate, not a bound.
+    """
+
+    kind: str
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.value:.1e}"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What fits remember about their data. It holds no rows."""
+
+    columns: Columns
+    classes: Array | None
+    n_rows: int
+    total_weight: float
+    has_offset: bool
+    deviation: Array | None
+    """What `standardize` multiplied each coefficient by."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
+    """A checked solution of a model. It is immutable, and pickles for passing between processes of one version."""
+
+    model: Specification
+    coef: Array
+    """Shape (p,) or (p, K), in the original units."""
+    intercept: Any
+    """A float, or shape (K,)."""
+    objective: float
+    loss_value: float
+    penalty_value: float
+    """The value of the penalty that `lam` scales, without `lam`, and on the standardized scale if that is used."""
+    budget_values: Array
+    """The value of each budget's penalty."""
+    multipliers: Array
+    """One per budget, each >= 0: the lambda at which the penalized form has this solution."""
+    duals: tuple[Any, ...]
+    """One entry per other constraint. Each constraint's class gives its signs."""
+    certificate: Certificate
+    route: str
+    """The reductions and the solver that ran."""
+    polished: bool
+    """Whether zeros and ties were made exact and passed the check."""
+    rank: int | None
+    """Without a penalty, the rank of X together with the intercept's column."""
+    context: Context
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                read_only(value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    @property
+    def feature_names(self) -> tuple[Hashable, ...] | None:
+        """The column names, if X had them."""
+        return self.context.columns.names
+
+    @property
+    def classes(self) -> Array | None:
+        """The sorted class labels, for a classification loss."""
+        return self.context.classes
+
+    @property
+    def lam(self) -> float:
+        """The model's lambda."""
+        return self.model.lam
+
+    @cached_property
+    def latent(self) -> Array | None:
+        """The v_g of `LatentGroupL2`, one row per group, which sum to `coef`. None without such a term."""
+        deviation = self.context.deviation
+        scale = np.ones(1) if deviation is None else by_row(deviation, self.coef)
+        terms = [self.model.penalty, *(budget.penalty for budget in self.model.budgets)]
+        bound = [term.bind(self.context.columns) for term in terms if term is not None]
+        parts = [part for term in bound for part in term.latent_parts(self.coef * scale)]
+        return read_only(np.array(parts) / np.where(scale > 0, scale, 1.0)) if parts else None
+
+    def linear_predictor(self, X: Any, *, offset: Any = None) -> Any:
+        """b0 + X b + offset. A data frame is matched to the fitted columns by name."""
+        context = self.context
+        return linear_predictor(
+            context.columns, self.coef[None], np.array([self.intercept]), X, offset, context.has_offset
+        )[0]
+
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """Predictions on the scale of y: a mean, a quantile, the second class's probability, or (n, K) of them."""
+        return self.model.loss.mean(self.linear_predictor(X, offset=offset))
+
+    def labels(self) -> tuple[list[Any], list[Any]]:
+        """Names for the rows and the columns of `coef`."""
+        rows = list(self.feature_names or (f"x{place}" for place in range(len(self.coef))))
+        if self.coef.ndim == 1:
+            return rows, ["coef"]
+        outputs = self.classes if self.classes is not None else self.model.loss.output_names(self.coef.shape[1])
+        return rows, np.asarray(outputs).tolist()
+
+    def to_pandas(self) -> Any:
+        """The coefficients by name: a Series, or for K outputs a DataFrame."""
+        import pandas as pd
+
+        rows, outputs = self.labels()
+        return (
+            pd.Series(self.coef, rows, name="coef") if self.coef.ndim == 1 else pd.DataFrame(self.coef, rows, outputs)
+        )
+
+    def summary(self) -> Table:
+        """The model, the evidence and every nonzero coefficient, as a table."""
+        names, outputs = self.labels()
+        grid = self.coef.reshape(len(self.coef), -1)
+        shown = np.flatnonzero(grid.any(1) | (len(grid) <= MAX_ROWS))
+        rows = [["(intercept)", *np.atleast_1d(self.intercept).tolist()]] if self.model.intercept else []
+        rows += [[str(names[place]), *grid[place].tolist()] for place in shown]
+        facts = [
+            ("rows", self.context.n_rows),
+            ("nonzero", f"{np.count_nonzero(self.coef)} of {self.coef.size}"),
+            *([("rank", f"{self.rank} of {len(grid) + self.model.intercept}")] if self.rank is not None else []),
+            ("objective", self.objective),
+            *([("multipliers", ", ".join(map(cell, self.multipliers)))] if len(self.multipliers) else []),
+            ("route", self.route),
+            ("certificate", str(self.certificate)),
+        ]
+        hidden = len(grid) - len(shown)
+        notes = [f"{hidden} columns with coefficient 0 are not shown."] if hidden else []
+        return Table(repr(self.model), facts, ["", *map(str, outputs)], rows, notes, max_rows=None)
+
+    def _shown(self) -> Table:
+        return replace(self.summary(), max_rows=MAX_ROWS)

@@ -1,0 +1,83 @@
+"""Short reports that print as aligned text, and in a notebook as HTML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+MAX_ROWS = 30
+
+
+def cell(value: Any) -> str:
+    """A value as text, with six significant digits for a number."""
+    return f"{value + 0.0:.6g}" if isinstance(value, float) else str(value)
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """A title, named facts, a grid and notes. Every string is shown as plain text."""
+
+    title: str
+    facts: Sequence[tuple[str, Any]] = ()
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[Any]] = ()
+    notes: Sequence[str] = ()
+    max_rows: int | None = MAX_ROWS
+
+    def _grid(self) -> list[list[str]]:
+        rows = list(self.rows)
+        if self.max_rows is not None and len(rows) > self.max_rows:
+            half = self.max_rows // 2
+            rows = [*rows[:half], ["..."] * len(self.header), *rows[-half:]]
+        return [[cell(value) for value in row] for row in (self.header, *rows)] if rows else []
+
+    def __str__(self) -> str:
+        width = max((len(name) for name, _ in self.facts), default=0)
+        parts = [[self.title, *(f"  {name:<{width}}  {cell(value)}" for name, value in self.facts)]]
+        if grid := self._grid():
+            first, *rest = (max(map(len, column)) for column in zip(*grid, strict=True))
+            parts.append(["  " + "  ".join([r[0].ljust(first), *map(str.rjust, r[1:], rest)]).rstrip() for r in grid])
+        return "\n\n".join("\n".join(lines) for lines in (*parts, self.notes) if lines)
+
+    __repr__ = __str__
+
+    def __contains__(self, text: str) -> bool:
+        return text in str(self)
+
+    def _repr_html_(self) -> str:
+        def row(cells: Sequence[str], tag: str, align: str = "right") -> str:
+            sides = ["left", *[align] * (len(cells) - 1)]
+            return "<tr>{}</tr>".format(
+                "".join(f'<{tag} style="text-align:{s}">{_html(c)}</{tag}>' for c, s in zip(cells, sides, strict=True))
+            )
+
+        facts = "".join(row([name, cell(value)], "td", "left") for name, value in self.facts)
+        parts = [f"<p><strong>{_html(self.title)}</strong></p>", f"<table>{facts}</table>" if facts else ""]
+        if grid := self._grid():
+            body = "".join(row(cells, "td") for cells in grid[1:])
+            parts.append(f"<table><thead>{row(grid[0], 'th')}</thead><tbody>{body}</tbody></table>")
+        parts += [f"<p>{_html(note)}</p>" for note in self.notes]
+        # Both classes tell MathJax, old and new, to leave dollar signs alone.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _html(text: str) -> str:
+    # JupyterLab typesets regardless of those classes, but never across an element's edge.
+    return escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
+
+
+class Displayed:
+    """A result that shows itself as its `summary()`."""
+
+    def summary(self) -> Table:
+        """The result as a short table."""
+        raise NotImplementedError
+
+    def _shown(self) -> Table:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        return str(self._shown())
+
+    def _repr_html_(self) -> str:
+        return self._shown()._repr_html_()

@@ -1,0 +1,78 @@
+"""Tell a problem that has no solution from one that the solvers failed on. Only the full problem is ever asked."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+
+from cvxreg.cones import backends
+from cvxreg.cones.checked import LOOSE, Units, Unsolved, solve_checked
+from cvxreg.cones.compile import Declared
+from cvxreg.cones.program import EMPTY, ZERO, Cones, Entries, Program, recession, stack
+from cvxreg.cones.scaling import forced_growth
+from cvxreg.data.rows import Block
+from cvxreg.errors import InfeasibleError, UnboundedError
+from cvxreg.solve.inner.conic import regularizer_program
+from cvxreg.solve.problem import Problem
+from cvxreg.solve.records import Points
+from cvxreg.solve.whole import over_rows
+
+
+def require_feasible(problem: Problem, point: Points) -> None:
+    """Raise `InfeasibleError` if the constraints alone have no solution, in the data's units and in their own."""
+    program, limits = regularizer_program(problem.regularizer, point)
+    program = replace(program, q=np.zeros(program.n), P=EMPTY)
+    if not program.m:
+        return
+    claims: set[str] = set()
+    for sizes in (problem.objective.spread / problem.objective.scale, np.full(program.shared, 1e-12)):
+        try:
+            solve_checked(program, Units(sizes * forced_growth(program, sizes), 1.0, limits), LOOSE)
+            return
+        except Unsolved as error:
+            claims |= error.statuses
+    if backends.INFEASIBLE in claims:
+        listed = ", ".join(map(repr, problem.model.with_budgets(point.budgets[0]).constraints))
+        raise InfeasibleError(f"No coefficients satisfy all the constraints: {listed or 'those of the penalty'}.")
+
+
+def require_no_separation(problem: Problem, point: Points) -> None:
+    """Raise `UnboundedError` if the loss falls for ever along a direction that the regularizer leaves free."""
+    objective, regularizer = problem.objective, problem.regularizer
+    if objective.loss.escapes is None:
+        return
+    if objective.block is None or _separated(problem, point):
+        what = "the classes are separated" if problem.data.classes is not None else "some rows are separated"
+        how = (
+            "Penalize or bound every column" if any(regularizer.terms) else "Add a penalty such as L2Squared() or L1()"
+        )
+        raise UnboundedError(
+            f"The loss has no minimum because {what}: under perfect or quasi-complete separation it keeps falling "
+            f"as some coefficients grow without limit. {how}, or drop the separating column."
+        )
+
+
+def _separated(problem: Problem, point: Points) -> bool:
+    """Maximise the rows' margins, each between 0 and 1, over the directions that cost the regularizer nothing."""
+    objective, regularizer = problem.objective, problem.regularizer
+
+    def margins(eta: cp.Expression, block: Block) -> Declared:
+        each = objective.loss.escapes(eta, block.y)
+        return -cp.sum(each), [each >= 0, each <= 1]
+
+    rows, sizes = over_rows(objective, margins)
+    held = np.flatnonzero(regularizer.held(point))
+    pins = Entries(np.arange(len(held)), held, np.ones(len(held)))
+    pinned = Program(rows.shared, np.zeros(rows.shared), A=pins, b=np.zeros(len(held)), cones=Cones.of(ZERO, len(held)))
+    program = stack([rows, pinned, recession(regularizer_program(regularizer, point)[0])])
+    try:
+        return program.value(solve_checked(program, Units(sizes, 1.0), 1e-6).x) < -0.5
+    except Unsolved:
+        return False
+
+
+def require_bounded(problem: Problem, failure: Unsolved) -> None:
+    """Raise `UnboundedError` if every attempt at the whole problem found a direction of endless descent."""
+    floors = all(term is None or term.nonnegative for term in problem.regularizer.terms)
+    if failure.statuses == {backends.UNBOUNDED} and not (floors and problem.objective.loss.floor is not None):
+        raise UnboundedError("The objective falls without limit. Add a penalty or a constraint that bounds it.")

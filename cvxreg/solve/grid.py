@@ -1,0 +1,177 @@
+"""Find lambda_max, the least lambda at which the fit stops changing, and lay grids from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxreg.arrays import Array
+from cvxreg.solve.inner.base import OVERWHELMING, Incapable
+from cvxreg.solve.inner.descent import CoordinateDescent
+from cvxreg.solve.objective import Squares
+from cvxreg.solve.problem import Problem
+from cvxreg.solve.records import Found, Points
+from cvxreg.solve.regularizer import FIXED, MOVING
+from cvxreg.solve.routes import solve_points
+
+TOLERANCE = 1e-9
+STRIDE = 8.0
+SAME_FIT = 1e-9
+NEARLY_NULL = 1e-2
+JUST_ABOVE = 1 + 1e-9
+"""At lambda_max itself the null fit can tie with others, so a grid starts just above it."""
+
+
+class Top(NamedTuple):
+    """Where a grid over lambda starts."""
+
+    lam: float
+    exact: bool
+    """False if no lambda_max exists, as for ridge. Then `lam` leaves the fit within 1% of its limit."""
+
+
+class Probe(NamedTuple):
+    """The fit at one lambda."""
+
+    lam: float
+    found: Found
+    spent: float
+    rest: float
+    """The objective without the moving penalty."""
+
+
+def points_at(problem: Problem, lams: Array) -> Points:
+    """These lambdas, with the model's own budgets."""
+    budgets = np.array([[budget.t for budget in problem.model.budgets]])
+    return Points(lams, budgets.repeat(len(lams), axis=0))
+
+
+def probe(problem: Problem, lam: float) -> Probe:
+    """Solve at one lambda."""
+    ((found, _),) = solve_points(problem, points_at(problem, np.array([lam])), "auto", TOLERANCE * 10)
+    values = (problem.regularizer.values(found.coefs) if found.values is None else found.values)[0]
+    return Probe(lam, found, values[MOVING], found.losses[0] + values[FIXED])
+
+
+def top_of_grid(problem: Problem) -> Top:
+    """lambda_max from the dual norm of the null fit's gradient where the parts give one, and otherwise by search."""
+    if problem.objective.loss.derivatives is not None and (lam := _from_dual_norm(problem)) is not None:
+        return Top(lam * (1 + 1e-13 if isinstance(problem.objective, Squares) else JUST_ABOVE), True)
+    return _search(problem)
+
+
+def _from_dual_norm(problem: Problem) -> float | None:
+    regularizer, objective = problem.regularizer, problem.objective
+    moving, alone = regularizer.terms[MOVING], not regularizer.terms[FIXED] and not problem.model.constraints
+    try:
+        separable = CoordinateDescent(regularizer)
+    except Incapable:
+        if moving is None or moving.dual_norm is None or not alone:
+            return None
+        return float(moving.dual_norm(_null_gradient(problem)[1].reshape(regularizer.shape)))
+    if not separable.knows_lambda_max:
+        return None
+    if separable.kinked().all():
+        return separable.lambda_max(*_null_gradient(problem))
+    found = probe(problem, OVERWHELMING).found
+    return separable.lambda_max(found.coefs[0], objective.evaluate(found.coefs, found.intercepts).gradients[0])
+
+
+def _null_gradient(problem: Problem) -> tuple[Array, Array]:
+    """Zero coefficients, and the gradient there with the best intercepts."""
+    objective, zero = problem.objective, np.zeros(problem.objective.size)
+    if isinstance(objective, Squares) and objective.loss.outer is None:
+        return zero, objective.initial_gradient
+    from cvxreg.penalties import L1
+
+    null = problem.with_model(problem.model.replace(penalty=L1(), constraints=()))
+    found = next(solve_points(null, points_at(null, np.array([OVERWHELMING])), "auto", TOLERANCE / 10))[0]
+    return zero, objective.evaluate(zero[None], found.intercepts).gradients[0]
+
+
+def _first_guess(problem: Problem) -> float:
+    """The loss that a typical step gains for each unit of penalty that it costs."""
+    objective = problem.objective
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], objective.size)
+    step = signs * objective.spread / objective.scale.max()
+    spent = problem.regularizer.values(np.array([step, -step]) * 1e-3)[:, MOVING]
+    rise = (
+        (spent.mean() - problem.regularizer.values(0 * step[None])[0, MOVING]) * 1e3
+        if problem.regularizer.terms[MOVING].nonnegative
+        else 0
+    )
+    size = rise if np.isfinite(rise) and rise > 0 else np.abs(step).sum()
+    return float(objective.slope * objective.spread * objective.size / size)
+
+
+def _distance(problem: Problem, one: Probe, other: Probe) -> float:
+    objective = problem.objective
+    return float(np.abs((one.found.coefs - other.found.coefs) * objective.scale).max() / objective.spread)
+
+
+def _search(problem: Problem) -> Top:
+    """Stride to where the fit stops moving. If it only ever slows down, there is no lambda_max."""
+    low = probe(problem, _first_guess(problem))
+    high = probe(problem, low.lam * STRIDE)
+    moves = [_distance(problem, low, high)]
+    for _ in range(30):
+        if moves[-1] > SAME_FIT:
+            break
+        low, high = probe(problem, low.lam / STRIDE), low
+        moves = [_distance(problem, low, high)]
+    else:
+        return Top(0.0, True)
+    passed = [low]
+    for _ in range(40):
+        above = probe(problem, high.lam * STRIDE)
+        moves.append(_distance(problem, high, above))
+        if moves[-1] <= SAME_FIT * min(1.0, 1e4 * moves[-2]):
+            return Top(_close_in(problem, passed[-1], high) * JUST_ABOVE, True)
+        passed.append(high)
+        high = above
+        if len(moves) > 2 and moves[-1] < 1e-3 * NEARLY_NULL and moves[-1] < moves[-2] < moves[-3]:
+            break
+    near = next((each for each in passed if _distance(problem, each, high) < NEARLY_NULL), passed[-1])
+    while near is passed[0] and len(passed) < 60 and _distance(problem, near, high) < NEARLY_NULL / STRIDE:
+        near = probe(problem, near.lam / STRIDE)
+        passed.insert(0, near)
+    return Top(near.lam, False)
+
+
+def _close_in(problem: Problem, below: Probe, null: Probe) -> float:
+    """Narrow the bracket on lambda_max from below.
+
+    The lambda at which a fit ties with the null fit never exceeds lambda_max, and for a linear program it reaches
+    it in a few steps (Dinkelbach). For a smooth loss the penalty's value falls to its limit almost linearly, so a
+    secant through two fits aims at lambda_max, and the next fit is taken just short of that.
+    """
+    earlier, upper, aimed = None, null.lam, np.nan
+    for _ in range(60):
+        excess = below.spent - null.spent
+        if not excess > 0:
+            return upper
+        tie = float(np.clip((null.rest - below.rest) / excess, below.lam, upper))
+        if earlier is not None and earlier.spent > below.spent and problem.objective.loss.kinks is None:
+            aim = below.lam + excess * (below.lam - earlier.lam) / (earlier.spent - below.spent)
+            if abs(aim - aimed) <= 1e-8 * aim or aim - below.lam <= 1e-6 * aim:
+                return min(aim, upper)
+            aimed, target = aim, below.lam + 0.97 * (aim - below.lam) if aim < upper else (tie + upper) / 2
+            target = max(target, min(tie, aim - 0.03 * (aim - below.lam)))
+        else:
+            target = tie * (1 + 1e-7)
+        trial = probe(problem, target)
+        if _distance(problem, trial, null) > SAME_FIT / 100 and trial.spent > null.spent:
+            earlier, below = below, trial
+        elif target <= tie * (1 + 2e-7):
+            return target
+        else:
+            upper, aimed = target, np.nan
+    return upper
+
+
+def lambda_grid(problem: Problem, count: int, ratio: float | None) -> Array:
+    """`count` values, evenly spaced in the logarithm, from the top down to `ratio` of it."""
+    top = top_of_grid(problem)
+    if ratio is None:
+        tall = problem.moments.count >= problem.data.columns.count
+        ratio = (1e-3 if tall else 1e-2) ** (1 if top.exact else 2)
+    return (top.lam or 1.0) * ratio ** np.linspace(0, 1, count)
