@@ -1,5 +1,8 @@
 """Regularized regression, declared in CVXPY from composable parts and solved by its structure."""
 
+from importlib import import_module
+from typing import Any
+
 from cvxreg.constraints import Bounds, Constraint, CustomConstraint, LinearConstraint
 from cvxreg.errors import CvxregError, InfeasibleError, InputError, SolverError, UnboundedError
 from cvxreg.losses import (
@@ -102,3 +105,39 @@ __all__ = [
     "signal_model",
     "sparse_group_lasso",
 ]
+
+# These load on first use, because scikit-learn, pandas and matplotlib are slow to import.
+_LAZY = {
+    "equivalence": ["Equivalence", "EquivalencePath", "verify_equivalence"],
+    "estimators": ["Classifier", "Regressor"],
+    "lars": ["lars_path"],
+    "noncrossing": ["NonCrossing"],
+    "quantiles": ["Additive", "Kernel", "Spline", "bootstrap", "fit_nonlinear", "prediction_interval"],
+    "selection": [
+        "CrossValidation",
+        "adaptive",
+        "compare_models",
+        "cross_validate",
+        "degrees_of_freedom",
+        "information_criteria",
+        "leave_one_out",
+        "mcp",
+        "relax",
+        "scad",
+        "stability_selection",
+    ],
+}
+_HOMES = {name: module for module, names in _LAZY.items() for name in names}
+_MODULES = ("conventions", "datasets", "plot")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"cvxreg.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"cvxreg.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'cvxreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_HOMES, *_MODULES])

@@ -106,7 +106,7 @@ def solve_declaration(model, X, y, **data):
     declared = model.to_cvxpy(X, y, **data)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for accuracy in (1e-11, 1e-9):
+        for accuracy in (1e-11, 1e-10, 1e-9, 1e-8):
             try:
                 options = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], accuracy)
                 declared.problem.solve(solver="CLARABEL", warm_start=False, **options)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cvxreg.arrays import Array
-from cvxreg.data import inputs
+from cvxreg.data import chunked, inputs
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Design, Identity
 from cvxreg.data.moments import Moments
@@ -58,6 +58,8 @@ def prepare(loss: Response, X: Any, y: Any = None, sample_weight: Any = None, of
     """Validate the arguments of a fit. `X=None` stands for the identity matrix."""
     if isinstance(X, Dataset):
         return X
+    if chunked.streams(X):
+        return chunked.prepare(loss, X, y, sample_weight, offset)
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
     design: Design
     if X is None:

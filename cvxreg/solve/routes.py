@@ -17,16 +17,18 @@ from cvxreg.solve.inner.closed_form import ClosedForm, Spectral
 from cvxreg.solve.inner.conic import Conic, regularizer_program
 from cvxreg.solve.inner.descent import CoordinateDescent
 from cvxreg.solve.inner.proximal import Proximal
+from cvxreg.solve.kinked import kinked_routes
 from cvxreg.solve.method import LeastSquares, Method
 from cvxreg.solve.newton import Newton
 from cvxreg.solve.objective import Squares
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
+from cvxreg.solve.signal import signal_routes
 from cvxreg.solve.whole import Whole
 from cvxreg.solve.working_set import WorkingSet
 
 Route = Method | WorkingSet
-OWN_SOLVERS = ("auto", "closed_form", "active_set", "cd", "proximal", "conic")
+OWN_SOLVERS = ("auto", "closed_form", "active_set", "cd", "proximal", "interior_point", "conic")
 MOST_DENSE = 4000
 """The most coefficients for which a dense Hessian is factored or swept."""
 FEW_COLUMNS = 250
@@ -61,7 +63,10 @@ def _routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterat
     if solver not in OWN_SOLVERS:
         yield _named(problem, points, solver, tol)
         return
-    if objective.loss.derivatives is not None:
+    yield from signal_routes(problem, points, solver, tol)
+    if objective.loss.kinks is not None:
+        yield from kinked_routes(problem, points, solver, tol)
+    elif objective.loss.derivatives is not None:
         yield from _smooth_routes(problem, points, solver, tol)
     elif solver not in ("auto", "conic"):
         raise InputError(f'solver="{solver}" needs a loss with derivatives, and {objective.loss!r} has none.')

@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def streams(X: Any) -> bool:
+    return False
