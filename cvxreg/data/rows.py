@@ -39,6 +39,8 @@ class Block(Rows):
     y: Array
     weight: Array | None = None
     offset: Array | None = None
+    index: Array | None = None
+    """The positions of these rows in the whole data; None for data in memory."""
 
     def map(self, function: Callable[["Block"], T]) -> list[T]:
         return [function(self)]
@@ -51,8 +53,8 @@ class Block(Rows):
 
     def take(self, index: Any) -> "Block":
         """Some of the rows."""
-        weight, offset = (None if each is None else each[index] for each in (self.weight, self.offset))
-        return Block(self.X.rows(index), self.y[index], weight, offset)
+        rest = (None if each is None else each[index] for each in (self.weight, self.offset, self.index))
+        return Block(self.X.rows(index), self.y[index], *rest)
 
     def weighted_only(self) -> "Block":
         """Without the rows of weight 0."""
