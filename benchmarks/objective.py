@@ -1,0 +1,136 @@
+"""Every objective in plain NumPy, so that no solver marks its own work."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize, special
+
+from benchmarks.problem import HUBER_DELTA, L1_RATIO, Problem, Solution
+
+# Each takes y, the prediction and the level, and gives the loss of each row.
+ROW_LOSSES: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {
+    "squared": lambda y, eta, _: (y - eta) ** 2 / 2,
+    "logistic": lambda y, eta, _: np.logaddexp(0, eta) - y * eta,
+    "quantile": lambda y, eta, tau: (y - eta) * (tau - (y < eta)),
+    "poisson": lambda y, eta, _: np.exp(eta) - y * eta,
+    "huber": lambda y, eta, _: special.huber(HUBER_DELTA, y - eta),
+    "expectile": lambda y, eta, tau: (y - eta) ** 2 * np.abs(tau - (y < eta)),
+    "hinge": lambda y, eta, _: np.maximum(0, 1 - (2 * y - 1) * eta),
+}
+
+# Each takes (p, K) coefficients and the matrix from `_members`.
+PENALTIES: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
+    "none": lambda b, _: 0.0,
+    "l1": lambda b, _: np.abs(b).sum(),
+    "ridge": lambda b, _: (b**2).sum(),
+    "norm": lambda b, _: np.linalg.norm(b),
+    "custom": lambda b, _: np.abs(b).sum() + (np.maximum(0, b[:-1] - b[1:]).sum() + np.linalg.norm(b)) / 2,
+    "tv": lambda b, _: np.abs(np.diff(b, axis=0)).sum(),
+    "group": lambda b, members: _group_norms(b, members).sum(),
+    "sparse-group": lambda b, members: L1_RATIO * np.abs(b).sum() + (1 - L1_RATIO) * _group_norms(b, members).sum(),
+    "latent": lambda b, members: _latent_norm(b, members),
+}
+GROUPED = ("group", "sparse-group", "latent")
+
+
+def objectives(problem: Problem, solution: Solution) -> np.ndarray:
+    """The objective at each of the problem's ``lams``; NaN where the solution has no fit."""
+    members = _members(problem)
+    values = np.full(len(problem.lams), np.nan)
+    for i, (intercept, coef) in enumerate(zip(solution.intercepts, solution.coefs, strict=True), solution.first):
+        if problem.X is None:
+            eta = coef
+        else:
+            active = coef.any(axis=1)
+            eta = intercept + (problem.X[:, active] @ coef[active] if active.mean() < 0.1 else problem.X @ coef)
+        value = _loss(problem, eta) + problem.lams[i] * PENALTIES[problem.penalty](coef, members)
+        values[i] = np.inf if np.isnan(value) else value
+    return values
+
+
+def null_objective(problem: Problem) -> float:
+    """The size of the objective at the best constant prediction."""
+    return abs(_loss(problem, _null_prediction(problem)))
+
+
+def lam_max(problem: Problem) -> float:
+    """The smallest strength at which the fit is null; for the custom and ridge penalties, the lasso's."""
+    slopes = _null_slopes(problem)
+    gradient = np.abs(problem.X.T @ (slopes - slopes.mean(axis=0))) / len(slopes)
+    members = _members(problem)
+    if problem.penalty == "norm":
+        return float(np.linalg.norm(gradient))
+    if problem.penalty == "sparse-group":
+        return optimize.brentq(
+            lambda lam: _group_norms(np.maximum(gradient - L1_RATIO * lam, 0), members).max() - (1 - L1_RATIO) * lam,
+            0,
+            gradient.max() / L1_RATIO,
+        )
+    return float((_group_norms(gradient, members) if problem.penalty in GROUPED else gradient).max())
+
+
+def _loss(problem: Problem, eta: np.ndarray) -> float:
+    y = problem.y[:, None]
+    if problem.loss == "multinomial":
+        return np.mean(special.logsumexp(eta, axis=1) - (eta * _one_hot(problem)).sum(axis=1))
+    if problem.loss == "sqrt":
+        return np.sqrt(np.mean((y - eta) ** 2))
+    rows = ROW_LOSSES[problem.loss](y, eta, problem.tau)
+    return rows.sum() if problem.X is None else rows.mean()
+
+
+def _null_prediction(problem: Problem) -> np.ndarray:
+    if problem.loss == "multinomial":
+        constant = np.log(_one_hot(problem).mean(axis=0))
+    elif problem.loss in ("squared", "sqrt"):
+        constant = problem.y.mean()
+    else:
+        constant = optimize.minimize_scalar(lambda eta: _loss(problem, eta), bracket=(-1, 1)).x
+    return np.broadcast_to(constant, (len(problem.y), problem.n_outputs))
+
+
+def _null_slopes(problem: Problem) -> np.ndarray:
+    """n times the derivative of the loss in each prediction, at the null fit."""
+    y, eta = problem.y[:, None], _null_prediction(problem)
+    if problem.loss == "multinomial":
+        return np.exp(eta) - _one_hot(problem)
+    if problem.loss == "sqrt":
+        return (eta - y) / y.std()
+    row_loss, step = ROW_LOSSES[problem.loss], 1e-5
+    return (row_loss(y, eta + step, problem.tau) - row_loss(y, eta - step, problem.tau)) / (2 * step)
+
+
+def _one_hot(problem: Problem) -> np.ndarray:
+    return problem.y[:, None] == np.arange(problem.n_outputs)
+
+
+def _members(problem: Problem) -> np.ndarray:
+    """One row of column indices per group, padded with -1."""
+    groups = problem.groups if problem.penalty in GROUPED else []
+    members = np.full((len(groups), max(map(len, groups), default=0)), -1)
+    for row, group in zip(members, groups, strict=True):
+        row[: len(group)] = group
+    return members
+
+
+def _group_norms(b: np.ndarray, members: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(np.append(b, 0)[members], axis=1)
+
+
+def _latent_norm(b: np.ndarray, members: np.ndarray) -> float:
+    """The least sum of norms of parts that add up to b.
+
+    Each pass shares every coefficient among its groups in proportion to the parts' norms, which never raises the sum.
+    """
+    members = members[_group_norms(b, members) > 0]
+    if not members.size:
+        return 0.0
+    entries = np.append(b, 0)[members]
+    _, columns = np.unique(members.ravel(), return_inverse=True)
+    norms, value = np.ones(len(members)), np.inf
+    while True:
+        totals = np.bincount(columns, np.repeat(norms, members.shape[1]))[columns].reshape(members.shape)
+        norms = np.maximum(np.linalg.norm(entries * (norms[:, None] / totals), axis=1), 1e-100)
+        previous, value = value, norms.sum()
+        if not value < previous * (1 - 1e-13):
+            return value

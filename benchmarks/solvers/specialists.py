@@ -1,0 +1,63 @@
+"""Peers with one job each. They are imported on use, so that a missing one does not hide the others."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from benchmarks.problem import L1_RATIO, Problem, Solution
+from benchmarks.solvers.common import centre, uncentre
+from benchmarks.worker import Clock
+
+
+def celer_lasso(problem: Problem, clock: Clock, tol: float) -> Solution:
+    from celer import celer_path
+
+    with clock:
+        X, y, means = centre(problem)
+        offsets = {"X_offset": means, "X_scale": np.ones_like(means)} if sparse.issparse(X) else {}
+        _, coefs, _ = celer_path(X, y, "lasso", alphas=problem.lams, tol=tol, prune=True, max_iter=100, **offsets)
+    return uncentre(problem, means, coefs.T)
+
+
+def skglm_sparse_group(problem: Problem, clock: Clock, tol: float) -> Solution:
+    _skglm_path(replace(problem, lams=problem.lams[:5]), nullcontext(), tol)  # compiles
+    return _skglm_path(problem, clock, tol)
+
+
+def statsmodels_quantile(problem: Problem, clock: Clock, tol: float) -> Solution:
+    from statsmodels.regression.quantile_regression import QuantReg
+
+    X = np.column_stack([np.ones(len(problem.y)), problem.X])
+    with clock:
+        params = QuantReg(problem.y, X).fit(problem.tau, vcov="iid", p_tol=tol).params
+    return Solution(params[:1], params[1:])
+
+
+def condat(problem: Problem, clock: Clock, function: str) -> Solution:
+    import TVDCondat2013
+
+    with clock:
+        signal = getattr(TVDCondat2013, function)(problem.y, problem.lams[0])
+    return Solution([0.0], signal)
+
+
+def _skglm_path(problem: Problem, clock: Any, tol: float) -> Solution:
+    from skglm.datafits import QuadraticGroup
+    from skglm.penalties import WeightedL1GroupL2
+    from skglm.solvers import GroupBCD
+
+    groups, p = problem.groups, problem.X.shape[1]
+    layout = np.cumsum([0, *map(len, groups)], dtype=np.int32), np.arange(p, dtype=np.int32)
+    weights = np.full(len(groups), 1 - L1_RATIO), np.full(p, L1_RATIO)
+    solver = GroupBCD(tol=tol, ws_strategy="fixpoint")
+    coef, coefs = np.zeros(p), []
+    with clock:
+        X, y, means = centre(problem)
+        datafit = QuadraticGroup(*layout)
+        for lam in problem.lams:
+            coef = solver.solve(X, y, datafit, WeightedL1GroupL2(lam, *weights, *layout), coef.copy(), X @ coef)[0]
+            coefs.append(coef)
+    return uncentre(problem, means, np.array(coefs))
