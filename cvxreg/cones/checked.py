@@ -91,7 +91,10 @@ def minimize_auxiliary(function: Program, coef: Array) -> Array:
     d, count = function.shared, len(coef)
     held = Program(d, np.zeros(d), A=Entries.diagonal(np.ones(count)), b=coef, cones=Cones.of(ZERO, count))
     largest = np.abs(coef).max() or 1.0
-    return solve_checked(stack([function, held]), Units(np.full(d, largest), np.inf), LOOSE).x
+    program = stack([function, held])
+    if not program.b.any():  # a homogeneous function is 0 at 0, and no scale is known that would excuse rounding
+        return np.zeros(program.n)
+    return solve_checked(program, Units(np.full(d, largest), np.inf), LOOSE).x
 
 
 class _Search:

@@ -10,8 +10,9 @@ import scipy.sparse as sp
 from cvxreg.arrays import EPS, Array, by_row
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.design import Dense
+from cvxreg.data.factor import factor
 from cvxreg.data.inputs import require_finite
-from cvxreg.data.moments import FAR, Moments, factor, measure
+from cvxreg.data.moments import FAR, Moments, measure
 from cvxreg.data.rows import Block, Rows
 from cvxreg.declare import box_of, pin_constant_columns
 from cvxreg.errors import InputError

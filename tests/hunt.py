@@ -1,0 +1,225 @@
+"""Seeded random problems in awkward units and shapes, judged against the declaration in clean units.
+
+`python -m tests.hunt 0 5000` runs a range of seeds and prints those that fail. `test_hunt.py` runs a sample.
+"""
+
+import sys
+import time
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+import cvxreg as cr
+from tests.support import LOSSES, correlated, response, rising, solve_declaration
+
+DEGREES = {"squared": 2, "huber": 2, "expectile": 2, "sqrt": 1, "quantile": 1, "quantiles": 1}
+"""How the loss grows with the units of y, for the losses that have any."""
+
+
+def envelope(b):
+    """Has variables of its own."""
+    roof = cp.Variable(b.shape)
+    return cp.sum(roof) + cp.max(roof), [roof >= b, roof >= -0.5 * b]
+
+
+def draw_term(rng, p):
+    """A function from the coefficients' unit to a penalty whose value does not depend on that unit."""
+    labels = rng.integers(0, max(p // 3, 1), p)
+    chain = [list(range(start, min(start + 4, p))) for start in range(0, max(p - 1, 1), 3)]
+    weights = rng.choice([0.0, 0.5, 1.0, 3.0], p, p=[0.1 if p < 30 else 0.01, 0.3, 0.3, 0.3 if p < 30 else 0.39])
+    some = rng.permutation(p)[: max(p // 2, 1)]
+    degree_one = [
+        cr.L1(),
+        cr.L1(),
+        cr.L1(),
+        cr.L1(weights),
+        cr.L2(),
+        cr.LInf(),
+        cr.GroupL2(labels),
+        cr.GroupL2(labels, "sqrt_size"),
+        cr.GroupL2(chain),
+        cr.LatentGroupL2(chain),
+        cr.RowL2(),
+        cr.TotalVariation(),
+        cr.TotalVariation(order=2),
+        cr.L1().on(some),
+        cr.CustomPenalty(rising),
+        cr.CustomPenalty(envelope),
+        cr.CustomPenalty(lambda b: cp.sum(cp.abs(b))),
+        *([cr.SortedL1(), cr.Nuclear()] if p < 15 else []),
+    ]
+    degree_two = [cr.L2Squared(), cr.L2Squared(weights), cr.CustomPenalty(cp.sum_squares)]
+    others = [
+        lambda unit: cr.CustomPenalty(lambda b: cp.sum(cp.huber(b, 0.3 * unit)) / unit**2),
+        lambda unit: cr.CustomPenalty(lambda b: cp.sum(cp.abs(b - 0.2 * unit)) / unit),
+    ]
+    makers = [lambda unit, a=a: a / unit for a in degree_one] + [lambda unit, a=a: a / unit**2 for a in degree_two]
+    return (makers + others)[rng.integers(len(makers) + len(others))]
+
+
+def draw_data(rng, loss, seed):
+    n, p = [(40, 5), (80, 10), (15, 25), (400, 8), (30, 300), (3000, 9), (8, 2)][
+        rng.choice(7, p=[0.3, 0.25, 0.2, 0.08, 0.06, 0.03, 0.08])
+    ]
+    X = correlated(n, p, seed, rho=rng.choice([0.0, 0.6, 0.99]))
+    if rng.random() < 0.2:
+        X = np.round(X) + (np.arange(n) % 2)[:, None] * (np.round(X).std(0) == 0)
+    y = response(loss, X, seed)
+    if loss.classifies:
+        y[:3] = np.arange(3) % (3 if isinstance(loss, cr.MultinomialLoss) else 2)
+        if rng.random() < 0.2 and y.max() == 1:  # nearly separated
+            y[3:] = X[3:, 0] + 0.05 * rng.standard_normal(n - 3) > np.median(X[:, 0])
+    elif rng.random() < 0.2:
+        y = np.round(y)
+    if rng.random() < 0.15:
+        X[:, -1] = X[:, 0]
+    if p > 3 and rng.random() < 0.15:
+        X[:, 3] = 14.62
+    data = {}
+    if rng.random() < 0.3:
+        data["sample_weight"] = np.concatenate([np.ones(3), rng.integers(0, 4, n - 3)])
+    if rng.random() < 0.15:
+        data["offset"] = 0.3 * rng.standard_normal(n)
+    return X, y, data
+
+
+@dataclass
+class Case:
+    """One problem as the user gives it, and its twin in clean units. Coefficients are `unit` times the twin's."""
+
+    model: cr.Model
+    X: object
+    y: np.ndarray
+    data: dict
+    twin: cr.Model
+    twin_data: tuple
+    unit: np.ndarray
+    y_unit: float
+    loss_unit: float
+
+
+def draw_case(seed):
+    rng = np.random.default_rng(seed)
+    name = rng.choice([*LOSSES, "squared", "squared", "squared", "logistic"])
+    loss = LOSSES[name]
+    X, y, data = draw_data(rng, loss, seed)
+    p = X.shape[1]
+    options = {"intercept": bool(rng.random() < 0.85), "standardize": bool(rng.random() < 0.2)}
+    style = rng.choice(["clean", "global", "mixed"], p=[0.3, 0.45, 0.25])
+    x_unit, y_unit = 10.0 ** rng.integers(-8, 9, 2) if style != "clean" else (1.0, 1.0)
+    y_unit = y_unit if name in DEGREES else 1.0
+    mixed = 10.0 ** rng.integers(-8, 9, p) if style == "mixed" else np.ones(p)
+    x_unit = 1.0 if style == "mixed" else x_unit
+    loss_unit, unit = y_unit ** DEGREES.get(name, 0), y_unit / x_unit
+    seen = y_unit if options["standardize"] else unit
+    stretch = sp.diags_array(1 / mixed)
+
+    terms = [(draw_term(rng, p), rng.choice([1.0, 0.3])) for _ in range(rng.choice([1, 1, 2, 3]))]
+    penalty, twin_penalty = (sum(c * make(u) for make, c in terms) for u in (seen, 1.0))
+    if style == "mixed" and not options["standardize"]:
+        twin_penalty = twin_penalty.of(stretch)
+    constraints, twin_constraints = [], []
+    if rng.random() < 0.15:
+        lower, upper = rng.choice([-np.inf, -0.3, 0.0], p), rng.choice([np.inf, 0.4], p)
+        constraints.append(cr.Bounds(lower * unit / mixed, upper * unit / mixed))
+        twin_constraints.append(cr.Bounds(lower, upper))
+    elif rng.random() < 0.1:
+        total = rng.choice([0.0, 1.0])
+        constraints.append(cr.LinearConstraint(mixed, total * unit, total * unit))
+        twin_constraints.append(cr.LinearConstraint(np.ones(p), total, total))
+
+    lam = rng.choice([1e-3, 0.02, 0.1, 0.5, 30.0])
+    user_loss = cr.HuberLoss(loss.delta * y_unit) if name == "huber" else loss
+    model = cr.Model(user_loss, penalty, lam=lam * loss_unit, constraints=constraints, **options)
+    twin = cr.Model(loss, twin_penalty, lam=lam, constraints=twin_constraints, **options)
+    user_X = X * x_unit * mixed
+    user_X = sp.csr_array(user_X) if rng.random() < 0.15 else user_X
+    user_data = {key: value * (y_unit if key == "offset" else 1) for key, value in data.items()}
+    user_y = y * y_unit if name in DEGREES else y
+    return Case(model, user_X, user_y, user_data, twin, (X, y, data), unit / mixed, y_unit, loss_unit), rng
+
+
+def twin_values(case, coef, intercept):
+    """The twin's loss and penalty at the given coefficients, computed without any solver of the model."""
+    X, _, data = case.twin_data
+    plain = case.twin.replace(penalty=None, constraints=()).to_cvxpy(*case.twin_data[:2], **data)
+    plain.coef.value = coef
+    if case.twin.intercept:
+        plain.intercept.value = intercept
+    if case.twin.standardize:
+        weights = data.get("sample_weight")
+        spread = np.sqrt(np.average((X - np.average(X, 0, weights)) ** 2, 0, weights))
+        coef = (coef.T * np.where(spread > 1e-12, spread, 0)).T
+    return plain.problem.objective.value, case.twin.penalty(coef)
+
+
+def judge(seed):
+    """None if the fit is right, or if the problem has no solution and that was said. Otherwise the fault."""
+    case, rng = draw_case(seed)
+    X, y, data = case.twin_data
+    model, twin, form = case.model, case.twin, rng.choice(["penalty", "budget", "knot"], p=[0.6, 0.3, 0.1])
+    try:
+        if form == "knot" and 0 < (top := model.lambda_max(case.X, case.y, **case.data)) < np.inf:
+            model, twin = model.replace(lam=top), twin.replace(lam=top / case.loss_unit)
+        fit = model.fit(case.X, case.y, **case.data)
+        if form == "budget" and fit.penalty_value > 1e-6:
+            t = fit.penalty_value * rng.choice([1.0, 1.3] if model.constraints or "0.2" in repr(model) else [0.5, 1, 3])
+            model, twin = model.as_constrained(t), twin.as_constrained(t)
+            fit = model.fit(case.X, case.y, **case.data)
+    except cr.UnboundedError:
+        return _check_unbounded(twin, X, y, data)
+    except cr.InfeasibleError:
+        return None if form == "budget" and twin.budgets and twin.budgets[0].t < fit.penalty_value else "infeasible"
+    except cr.CvxregError as error:
+        return f"refused: {error}"
+    unit = case.unit.reshape(-1, *[1] * (fit.coef.ndim - 1))
+    coef = fit.coef / unit
+    loss, spent = twin_values(case, coef, np.asarray(fit.intercept) / case.y_unit)
+    ours = loss + (twin.lam * spent if twin.penalty else 0)
+    slack = 1e-7 * abs(ours) + 1e-9
+    if abs(fit.objective / case.loss_unit - ours) > slack:
+        return f"reports the objective {fit.objective / case.loss_unit} but attains {ours}"
+    if twin.budgets and spent > twin.budgets[0].t * (1 + 1e-7):
+        return f"spends {spent} of {twin.budgets[0].t}"
+    for each in case.twin.constraints:
+        if max(np.max(made.violation()) for made in each.bind(fit.context.columns).declare(cp.Constant(coef))) > 1e-7:
+            return f"violates {each!r}"
+    try:
+        declared = solve_declaration(twin, X, y, **data)
+        loss, spent = twin_values(case, declared.coef.value, declared.intercept.value)
+    except (AssertionError, cr.CvxregError):
+        return None  # the reference failed, so there is nothing to compare with
+    # The reference may overspend a little, which is charged at the multiplier.
+    charge = (
+        max(spent - twin.budgets[0].t, 0) * fit.multipliers[0] / case.loss_unit if twin.budgets else twin.lam * spent
+    )
+    if ours > loss + charge + slack:
+        return f"wrong: {ours} against {loss + charge} by {fit.route}"
+    return None
+
+
+def _check_unbounded(twin, X, y, data):
+    """With no minimiser, a wider box around the coefficients keeps moving the solution to its edge."""
+    boxed = twin.replace(constraints=[*twin.constraints, cr.L2() <= 1e3])
+    try:
+        size = np.abs(solve_declaration(boxed, X, y, **data).coef.value).max()
+    except AssertionError:
+        return None
+    return None if size > 4 else f"called unbounded, but the declaration's solution has size {size}"
+
+
+if __name__ == "__main__":
+    faults = 0
+    seeds = range(int(sys.argv[1]), int(sys.argv[2]))
+    for seed in seeds:
+        started = time.process_time()
+        try:
+            fault = judge(seed)
+        except Exception as error:
+            fault = f"crashed: {error!r}"
+        faults += fault is not None
+        if fault is not None or time.process_time() - started > 10:
+            print(f"{seed} ({time.process_time() - started:.1f} s): {fault}", flush=True)
+    print(f"{len(seeds) - faults} passed, {faults} failed")
