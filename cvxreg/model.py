@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cvxreg.arrays import Array
-from cvxreg.data.dataset import prepare
+from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.declare import Declaration, declare
 from cvxreg.errors import InputError
 from cvxreg.parts import number, numbers
@@ -25,6 +25,8 @@ class Model(Specification):
     reported coefficients stay in the original units.
 
     X is an array, a SciPy sparse matrix or a data frame. `X=None` stands for the identity matrix, as in `denoise`.
+    X may also be a formula over the columns of `data`, which `sample_weight` and `offset` may then name too. A formula
+    with `- 1` is fitted without an intercept, as any formula is under `intercept=False`.
     """
 
     def fit(
@@ -34,6 +36,7 @@ class Model(Specification):
         *,
         sample_weight: Any = None,
         offset: Any = None,
+        data: Any = None,
         solver: str = "auto",
         tol: float | None = None,
     ) -> Fit:
@@ -42,7 +45,7 @@ class Model(Specification):
         `solver` is "auto", one of cvxreg's own such as "cd", or the name of an installed CVXPY solver. `tol` is the
         largest optimality residual accepted, 1e-8 by default. Raises `SolverError` rather than return a doubtful fit.
         """
-        problem = set_up(self, prepare(self.loss, X, y, sample_weight, offset), many=False)
+        problem = set_up(*self._meet(X, y, sample_weight, offset, data), many=False)
         return solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
 
     def path(
@@ -57,6 +60,7 @@ class Model(Specification):
         budget: int | None = None,
         sample_weight: Any = None,
         offset: Any = None,
+        data: Any = None,
         solver: str = "auto",
         tol: float | None = None,
     ) -> Path:
@@ -73,7 +77,7 @@ class Model(Specification):
         if min_ratio is not None and not 0 < number(min_ratio, "min_ratio") < 1:
             raise InputError(f"min_ratio is {min_ratio}, but must lie strictly between 0 and 1.")
         model, budget = self.moving_form(lams, ts, budget)
-        problem = set_up(model, prepare(self.loss, X, y, sample_weight, offset), many=True)
+        problem = set_up(*model._meet(X, y, sample_weight, offset, data), many=True)
         if budget is None:
             grid = lambda_grid(problem, n_lams, min_ratio) if lams is None else _grid(lams, "lams", 0.0)
             points = points_at(problem, grid)
@@ -95,15 +99,24 @@ class Model(Specification):
             return self, None
         return (self, self.budget_index(budget)) if lams is None else (self.as_penalized(1.0, budget), None)
 
-    def lambda_max(self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None) -> float:
+    def lambda_max(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None
+    ) -> float:
         """The least lambda beyond which the fit no longer changes, or infinity if there is none, as for ridge."""
         model = self.moving_form((), None, None)[0]
-        top = top_of_grid(set_up(model, prepare(self.loss, X, y, sample_weight, offset), many=False))
+        top = top_of_grid(set_up(*model._meet(X, y, sample_weight, offset, data), many=False))
         return top.lam if top.exact else np.inf
 
-    def to_cvxpy(self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None) -> Declaration:
+    def to_cvxpy(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None
+    ) -> Declaration:
         """The model as a plain, unreduced `cvxpy.Problem`, with its variables and parameters."""
-        return declare(self, prepare(self.loss, X, y, sample_weight, offset))
+        return declare(*self._meet(X, y, sample_weight, offset, data))
+
+    def _meet(self, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> tuple["Model", Dataset]:
+        """The validated data, and this model without its intercept if a formula removes it."""
+        dataset = prepare(self.loss, X, y, sample_weight, offset, data, self.intercept)
+        return (self.replace(intercept=False) if self.intercept and not dataset.intercept else self), dataset
 
 
 def _tolerance(tol: float | None) -> float | None:

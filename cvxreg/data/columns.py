@@ -26,6 +26,8 @@ class Columns:
     """The formula term that each column came from."""
     encode: Callable[[Any], Any] | None = None
     """Turns new raw data into these columns, as a formula or a basis does."""
+    offset: str | None = None
+    """The column of the raw data that held the offset, from which `predict` takes it too."""
 
     @cached_property
     def _positions(self) -> dict[Hashable, int]:

@@ -1,6 +1,6 @@
 """The door: validate everything that a fit is given, once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from cvxreg.arrays import Array
@@ -42,6 +42,8 @@ class Dataset:
     classes: Array | None = None
     moments: Moments | None = None
     """The moments of the rows with any offset subtracted from y, if they are already known."""
+    intercept: bool = True
+    """False if the columns come from a formula that was coded to go without an intercept."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,10 +56,40 @@ class Dataset:
         return isinstance(self.rows, Block) and isinstance(self.rows.X, Identity)
 
 
-def prepare(loss: Response, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Dataset:
-    """Validate the arguments of a fit. `X=None` stands for the identity matrix."""
+def resolve(
+    X: Any, y: Any, sample_weight: Any, offset: Any, data: Any, intercept: bool = True
+) -> tuple[Any, Any, Any, Any]:
+    """X, y, the weights and the offset, with a formula turned into `Terms` and column names into their columns."""
+    if isinstance(X, str):
+        from cvxreg.data import formula
+
+        return formula.read(X, y, sample_weight, offset, data, intercept)
+    if data is not None:
+        raise InputError("data= goes with a formula, as in fit('y ~ a + b', data=frame). Otherwise give X and y alone.")
+    return X, y, sample_weight, offset
+
+
+def prepare(
+    loss: Response,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    data: Any = None,
+    intercept: bool = True,
+) -> Dataset:
+    """Validate the arguments of a fit. `X=None` stands for the identity matrix, and a string is a formula.
+
+    `intercept` is the model's, which decides how a formula codes categories.
+    """
     if isinstance(X, Dataset):
         return X
+    offset_name = offset if isinstance(offset, str) else None
+    X, y, sample_weight, offset = resolve(X, y, sample_weight, offset, data, intercept)
+    if hasattr(X, "encoder") and not hasattr(X, "columns"):
+        matrix, columns = X.encoder.learn(X.frame)
+        dataset = prepare(loss, matrix, y, sample_weight, offset)
+        return replace(dataset, columns=replace(columns, offset=offset_name), intercept=X.encoder.intercept)
     if chunked.streams(X):
         return chunked.prepare(loss, X, y, sample_weight, offset)
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)

@@ -1,6 +1,7 @@
 """Convert what users hold into arrays, and refuse bad input with a message that names the cause."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,7 @@ def _frame(X: Any, like: Columns | None, argument: str) -> tuple[Design, tuple[A
     import narwhals as nw
 
     names = tuple(X.columns)
-    if len(set(names)) < len(names):
-        twice = next(name for place, name in enumerate(names) if name in names[:place])
-        raise InputError(f"{argument} has two columns named {twice!r}. Rename or drop one.")
+    require_distinct(names, argument)
     if like is not None and like.names is not None and names != like.names:
         if missing := sorted(set(like.names) - set(names), key=like.names.index):
             raise InputError(f"{argument} lacks the columns {brief(missing)}, on which the model was fitted.")
@@ -64,6 +63,23 @@ def _frame(X: Any, like: Columns | None, argument: str) -> tuple[Design, tuple[A
             )
     columns = [_real(column.to_numpy(), f"Column {column.name!r} of {argument}") for column in frame.iter_columns()]
     return Dense(np.array(columns).T if columns else np.zeros((len(frame), 0))), names
+
+
+def require_distinct(names: tuple[Any, ...], argument: str) -> None:
+    """Raise if two columns share a name."""
+    if len(set(names)) < len(names):
+        twice = next(name for place, name in enumerate(names) if name in names[:place])
+        raise InputError(f"{argument} has two columns named {twice!r}. Rename or drop one.")
+
+
+def column_or_values(values: Any, data: Any, argument: str) -> Any:
+    """The column of `data` that a string names. Anything else is returned as it is."""
+    if not isinstance(values, str):
+        return values
+    names = list(data if isinstance(data, Mapping) else getattr(data, "columns", ()))
+    if values not in names:
+        raise InputError(f"{argument} names {values!r}, which is not among the data's columns, {brief(names)}.")
+    return data[values]
 
 
 def _array(values: Any, argument: str) -> Array:
