@@ -44,6 +44,9 @@ class QuantileLoss(Loss):
         tau = np.array(self.tau)
         return Kinks(y.reshape(len(y), -1) if tau.ndim else y, -tau, 1 - tau)
 
+    def quantile_levels(self) -> Array:
+        return np.atleast_1d(self.tau)
+
     def outputs(self, y: Array) -> tuple[int, ...]:
         return np.shape(self.tau)
 

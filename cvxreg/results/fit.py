@@ -9,6 +9,8 @@ import numpy as np
 
 from cvxreg.arrays import Array, by_row, read_only
 from cvxreg.data.columns import Columns
+from cvxreg.errors import InputError
+from cvxreg.results.inference import Inference
 from cvxreg.results.prediction import linear_predictor
 from cvxreg.results.table import MAX_ROWS, Displayed, Table, cell
 from cvxreg.specification import Specification
@@ -70,6 +72,9 @@ class Fit(Displayed):
     rank: int | None
     """Without a penalty, the rank of X together with the intercept's column."""
     context: Context
+    inference: Inference | None = None
+    """Sandwich standard errors, intervals and tests, for an unpenalized and unconstrained quantile fit."""
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -94,6 +99,18 @@ class Fit(Displayed):
     def lam(self) -> float:
         """The model's lambda."""
         return self.model.lam
+
+    @property
+    def parameters(self) -> Array:
+        """The intercept, if the model has one, followed by `coef`."""
+        return np.concatenate([[self.intercept], self.coef]) if self.model.intercept else self.coef
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the loss alone determined the fit, with no penalty or constraint at work."""
+        moving, fixed = self.model.terms
+        idle = moving is None or (self.lam == 0 and moving.nonnegative)
+        return idle and fixed is None and not self.model.constraints
 
     @cached_property
     def latent(self) -> Array | None:
@@ -133,8 +150,31 @@ class Fit(Displayed):
             pd.Series(self.coef, rows, name="coef") if self.coef.ndim == 1 else pd.DataFrame(self.coef, rows, outputs)
         )
 
-    def summary(self) -> Table:
-        """The model, the evidence and every nonzero coefficient, as a table."""
+    def summary(self, inference: Inference | None = None, *, level: float = 0.95) -> Table:
+        """The model, the evidence and every nonzero coefficient, as a table.
+
+        An unpenalized, unconstrained quantile fit adds sandwich standard errors, confidence intervals at `level`,
+        p-values and, for several levels, the test of equal slopes. `fit.summary(cvxreg.bootstrap(fit, X, y))` shows
+        the bootstrap's instead, for any fit. A penalized or constrained fit never shows p-values.
+        """
+        table, inference = self._coefficients(), self.inference if inference is None else inference
+        if inference is None:
+            return replace(table, notes=[*table.notes, *self.notes])
+        if not isinstance(inference, Inference) or not np.array_equal(inference.estimate, self.parameters):
+            raise InputError("inference does not belong to this fit. Pass the result of cvxreg.bootstrap(fit, X, y).")
+        names, outputs = self.labels()
+        header, rows = inference.grid(["(intercept)"] * self.model.intercept + list(map(str, names)), outputs, level)
+        facts, notes = [*table.facts, ("standard errors", inference.method)], list(inference.notes)
+        if inference.n != self.context.n_rows:
+            notes.append(f"Weights count as repeats, so the standard errors are those of {inference.n:.10g} rows.")
+        if inference.testable and len(outputs) > 1 and getattr(self.model.loss, "quantile_levels", None):
+            try:
+                facts.append(("equal slopes (Wald)", str(inference.equal_slopes())))
+            except InputError as reason:
+                notes.append(str(reason))
+        return replace(table, facts=facts, header=header, rows=rows, notes=notes)
+
+    def _coefficients(self) -> Table:
         names, outputs = self.labels()
         grid = self.coef.reshape(len(self.coef), -1)
         shown = np.flatnonzero(grid.any(1) | (len(grid) <= MAX_ROWS))
