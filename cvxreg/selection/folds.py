@@ -1,0 +1,130 @@
+"""Fit a path on each fold's training rows, and score it on the fold's test rows."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cvxreg.arrays import Array
+from cvxreg.data.folds import Subset
+from cvxreg.data.moments import Moments, block_moments, merge
+from cvxreg.data.rows import Block
+from cvxreg.errors import InputError
+from cvxreg.losses import Loss
+from cvxreg.memory import require_memory
+from cvxreg.selection.sample import RawSample, Sample, in_parallel
+from cvxreg.selection.scoring import Scoring
+from cvxreg.selection.splits import Splits
+
+MOST_GRAM_ENTRIES = 1 << 26
+LEAST_UNEXPLAINED = 1e-6
+"""Moments give a sum of squared residuals only while it keeps this share of the terms that cancel in it."""
+
+
+class Folds:
+    """Observations and their folds. For a sum of squares, one pass measures every fold for all fits and scores."""
+
+    def __init__(self, sample: Sample, splits: Splits, loss: Loss, n_jobs: int | None) -> None:
+        self.sample, self.splits, self.n_jobs = sample, splits, n_jobs
+        self.parts: list[Moments] | None = None
+        if loss.is_squares and splits.partition and _moments_pay(sample, splits.count):
+            require_memory(8.0 * (splits.count + 6) * sample.data.columns.count**2, "The folds' Gram matrices")
+            blocks = sample.data.rows.map(partial(_fold_moments, splits))
+            with np.errstate(all="ignore"):  # values that are not finite are reported by the first fit
+                parts = [merge([part for part in each if part is not None]) for each in zip(*blocks, strict=True)]
+                self.sample = replace(sample, data=replace(sample.data, moments=merge(parts)))
+            self.parts = parts
+
+    def scores(self, model: Any, scoring: Scoring, options: dict[str, Any]) -> tuple[Array, Array]:
+        """The score of each fold at each point of the path that `options` give, and each fold's total weight."""
+        jobs = ((self.splits, fold, model, scoring, options, *self._moments(fold)) for fold in range(self.splits.count))
+        results = in_parallel(_score_fold, self.sample, jobs, self.splits.count, self.n_jobs, "fold")
+        scores, weights = map(np.array, zip(*results, strict=True))
+        if np.isnan(scores).any():
+            raise InputError(
+                f"The score {scoring.name} is undefined on fold {np.isnan(scores).any(1).argmax()}. "
+                "Use fewer or stratified folds, or another score."
+            )
+        return scores, weights
+
+    def _moments(self, fold: int) -> tuple[Moments | None, Moments | None]:
+        if self.parts is None:
+            return None, None
+        return merge(self.parts[:fold] + self.parts[fold + 1 :]), self.parts[fold]
+
+
+def _moments_pay(sample: Sample, count: int) -> bool:
+    if isinstance(sample, RawSample) or sample.data.is_signal:
+        return False
+    if sample.block is None:
+        return True
+    X = sample.block.X
+    return (
+        X.n * (count - 1) > 2 * count * X.p and count * X.p**2 <= min(8 * X.stored, MOST_GRAM_ENTRIES) and count <= 100
+    )
+
+
+def _fold_moments(splits: Splits, block: Block) -> list[Moments | None]:
+    tests = (splits.test(fold, block) for fold in range(splits.count))
+    return [block_moments(block.take(test).offset_removed(), gram=True) if len(test) else None for test in tests]
+
+
+def _weight(block: Block) -> tuple[float]:
+    return (float(block.X.n if block.weight is None else block.weight.sum()),)
+
+
+def fit_subset(sample: Sample, model: Any, select: Any, options: dict[str, Any], moments: Moments | None = None) -> Any:
+    """The path on the selected rows. A summed loss is scaled up to all rows, so that each lambda keeps its meaning."""
+    arguments, loss = sample.arguments(select, moments), model.loss
+    if loss.reduction == "sum":
+        rows, known = sample.data.rows, sample.data.moments
+        whole = rows.total(_weight)[0] if known is None else known.weight
+        part = Subset(rows, select).total(_weight)[0] if moments is None else moments.weight
+        if isinstance(sample, RawSample):
+            weight = arguments["sample_weight"]
+            arguments["sample_weight"] = whole / part * (1.0 if weight is None else np.asarray(weight, float))
+        else:
+            model = model.replace(loss=loss * float(loss.finish(whole)[0] / loss.finish(part)[0]))
+    return model.path(**arguments, **options)
+
+
+def _score_fold(
+    sample: Sample,
+    splits: Splits,
+    fold: int,
+    model: Any,
+    scoring: Scoring,
+    options: dict[str, Any],
+    train: Moments | None,
+    test: Moments | None,
+) -> tuple[Array, float]:
+    path = fit_subset(sample, model, partial(splits.train, fold), options, train)
+    if scoring.is_squares and test is not None and (squares := _squares(path, test)) is not None:
+        return scoring.finish(squares / (2 * test.weight)), test.weight
+    held = partial(splits.test, fold)
+    if scoring.whole is None:
+        sums, weights = zip(*sample.predictions(path, held, partial(_sums, scoring.per_row)), strict=True)
+        return scoring.finish(np.sum(sums, 0) / sum(weights)), sum(weights)
+    etas, ys, ws = zip(*sample.predictions(path, held, lambda block, etas: (etas, block.y, block.weight)), strict=True)
+    y, weight = np.concatenate(ys), None if ws[0] is None else np.concatenate(ws)
+    scores = [float(scoring.whole(eta, y, weight)) for eta in np.concatenate(etas, axis=1)]
+    return np.array(scores), len(y) if weight is None else weight.sum()
+
+
+def _sums(per_row: Any, block: Block, etas: Array) -> tuple[Array, float]:
+    return np.array([block.weigh(per_row(eta, block.y)).sum() for eta in etas]), _weight(block)[0]
+
+
+def _squares(path: Any, test: Moments) -> Array | None:
+    """The weighted sum of squared residuals at each point, unless too many of its digits would cancel."""
+    assert test.gram is not None
+    count, p = path.coefs.shape[:2]
+    slopes = np.moveaxis(path.coefs.reshape(count, p, -1), 1, 2)
+    width = slopes.shape[1]
+    lines = np.concatenate([slopes, np.broadcast_to(-np.eye(width), (count, width, width))], 2).reshape(-1, p + width)
+    shifts = lines @ test.mean + path.intercepts.ravel()
+    squares = np.einsum("ij,ij->i", lines @ test.gram, lines) + test.weight * shifts**2
+    if (squares < LEAST_UNEXPLAINED * (lines**2 @ test.squares)).any():
+        return None
+    return squares.reshape(count, width).sum(1)

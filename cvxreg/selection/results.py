@@ -1,0 +1,172 @@
+"""What cross-validation returns."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxreg.arrays import Array, read_only
+from cvxreg.results.table import Displayed, Table
+
+TIE = 1e-12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Curve:
+    """Held-out scores along a path."""
+
+    path: Any
+    """The `Path` on all rows, over the same grid."""
+    scores: Array
+    """One row per fold, one column per point."""
+    fold_weights: Array
+    """The total weight of each fold's test rows."""
+    scoring: str
+    greater_is_better: bool
+    over: str
+    """What moves along the grid: "lam" or "t"."""
+
+    @property
+    def lams(self) -> Array:
+        """The grid. Over budgets, the multiplier of each t on all rows."""
+        return self.path.lams
+
+    @property
+    def ts(self) -> Array:
+        """The grid of budgets. Over lambda, the penalty's value on all rows."""
+        return self.path.ts
+
+    @property
+    def grid(self) -> Array:
+        """`lams` or `ts`, whichever moves."""
+        return self.lams if self.over == "lam" else self.ts
+
+    @cached_property
+    def mean(self) -> Array:
+        """The folds' mean score at each point, each fold counting by its weight."""
+        return read_only(np.average(self.scores, 0, self.fold_weights))
+
+    @cached_property
+    def se(self) -> Array:
+        """The standard error of `mean`. It is NaN with a single fold."""
+        return read_only(standard_error(self.scores, self.fold_weights))
+
+    @property
+    def error(self) -> Array:
+        """`mean`, with the sign that makes lower better."""
+        return -self.mean if self.greater_is_better else self.mean
+
+    def _simplest(self, limit: float) -> int:
+        within = np.flatnonzero(self.error <= limit)
+        return int(within[self.grid[within].argmax() if self.over == "lam" else self.grid[within].argmin()])
+
+    @property
+    def index_min(self) -> int:
+        """The position of the best mean score. Of equal scores, the most regularized point wins."""
+        best = self.error.min()
+        return self._simplest(best + TIE * abs(best))
+
+    @property
+    def index_1se(self) -> int:
+        """The position of the most regularized point within one standard error of the best."""
+        return self._simplest(self.error[self.index_min] + np.nan_to_num(self.se[self.index_min]))
+
+    @property
+    def lam_min(self) -> float:
+        """Lambda at `index_min`."""
+        return float(self.lams[self.index_min])
+
+    @property
+    def lam_1se(self) -> float:
+        """Lambda at `index_1se`."""
+        return float(self.lams[self.index_1se])
+
+    @property
+    def t_min(self) -> float:
+        """The budget at `index_min`."""
+        return float(self.ts[self.index_min])
+
+    @property
+    def t_1se(self) -> float:
+        """The budget at `index_1se`."""
+        return float(self.ts[self.index_1se])
+
+
+def standard_error(scores: Array, weights: Array) -> Array:
+    """The standard error of the weighted mean over folds."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.sqrt(np.average((scores - np.average(scores, 0, weights)) ** 2, 0, weights) / (len(scores) - 1))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Curve, Displayed):
+    """Held-out scores along a path, the points that they choose, and the model refitted there."""
+
+    fit: Any
+    """The `Fit` on all rows at the point that `refit` names, or None."""
+    notes: tuple[str, ...] = ()
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with one row per point."""
+        import pandas as pd
+
+        columns = {"lam": self.lams, "t": self.ts, "mean": self.mean, "se": self.se}
+        return pd.DataFrame(columns | {"n_nonzero": self.path.n_nonzero})
+
+    def summary(self) -> Table:
+        """The two chosen points."""
+        facts = [
+            ("folds", len(self.scores)),
+            ("score", f"{self.scoring}, {'higher' if self.greater_is_better else 'lower'} is better"),
+            ("grid", f"{len(self.grid)} values of {self.over} from {self.grid[0]:.4g} to {self.grid[-1]:.4g}"),
+        ]
+        columns = (self.lams, self.ts, self.mean, self.se, self.path.n_nonzero)
+        rows = [
+            [rule, *(column[index].item() for column in columns)]
+            for rule, index in (("min", self.index_min), ("1se", self.index_1se))
+        ]
+        header = ["", "lambda", "t", "mean", "se", "nonzero"]
+        return Table(f"Cross-validation of {self.path.model!r}", facts, header, rows, self.notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Displayed):
+    """Several models, cross-validated on the same folds. `comparison[name]` is one's `CrossValidation`."""
+
+    results: Mapping[Hashable, CrossValidation]
+
+    def __getitem__(self, name: Hashable) -> CrossValidation:
+        return self.results[name]
+
+    @property
+    def best_name(self) -> Hashable:
+        """The key, or the position in the list, of the model with the best score."""
+        return min(self.results, key=lambda name: self[name].error.min())
+
+    @property
+    def best(self) -> CrossValidation:
+        """The result of the best model."""
+        return self[self.best_name]
+
+    @property
+    def fit(self) -> Any:
+        """The best model's `Fit`."""
+        return self.best.fit
+
+    def summary(self) -> Table:
+        """Each model at its best point, and its distance from the best model."""
+        best, rows = self.best, []
+        for name, each in self.results.items():
+            at = each.index_min
+            apart = each.scores[:, at] - best.scores[:, best.index_min]
+            gap = float(each.mean[at] - best.mean[best.index_min]), float(standard_error(apart, each.fold_weights))
+            rows.append([str(name), each.lam_min, float(each.mean[at]), float(each.se[at]), *gap])
+        facts = [
+            ("best", f"{self.best_name}: {best.path.model!r}"),
+            ("folds", len(best.scores)),
+            ("score", best.scoring),
+        ]
+        header = ["", "lambda", "mean", "se", "difference", "se of difference"]
+        return Table("Comparison on the same folds", facts, header, rows)

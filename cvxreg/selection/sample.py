@@ -1,0 +1,129 @@
+"""The observations that a study fits again and again, on all rows or on some."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from joblib import Parallel, delayed
+
+from cvxreg.arrays import Array
+from cvxreg.data import inputs
+from cvxreg.data.dataset import Dataset, prepare
+from cvxreg.data.folds import Subset
+from cvxreg.data.moments import Moments
+from cvxreg.data.rows import Block
+from cvxreg.errors import CvxregError, InputError
+from cvxreg.model import Model
+from cvxreg.parts import brief
+from cvxreg.progress import Progress
+
+Select = Callable[[Block], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Validated observations whose columns are the same for every subset of the rows."""
+
+    data: Dataset
+
+    @property
+    def block(self) -> Block | None:
+        """The rows, if they are in memory."""
+        return self.data.rows if isinstance(self.data.rows, Block) else None
+
+    def arguments(self, select: Select | None = None, moments: Moments | None = None) -> dict[str, Any]:
+        """What `fit` and `path` take for the selected rows. Rows whose `moments` are known are not gathered."""
+        if select is None:
+            return {"X": self.data}
+        rows = Subset(self.data.rows, select)
+        gather = self.block is not None and moments is None
+        return {"X": replace(self.data, rows=rows.collect("") if gather else rows, moments=moments)}
+
+    def predictions(self, path: Any, select: Select, reduce: Callable[[Block, Array], Any]) -> list[Any]:
+        """`reduce(block, etas)` for each block of the selected rows, with one linear predictor per point of the path."""
+        return Subset(self.data.rows, select).map(partial(_predicted, path.coefs, path.intercepts, reduce))
+
+    def __sizeof__(self) -> int:
+        # joblib's Dask backend sends an argument once, and not with every task, only if it reports a large size.
+        return max(8 * self.block.X.stored if self.block else 0, 1 << 20)
+
+
+def _predicted(coefs: Array, intercepts: Array, reduce: Callable[[Block, Array], Any], block: Block) -> Any:
+    stacked = np.moveaxis(coefs, 1, -1)
+    products = block.X.predict(stacked.reshape(-1, block.X.p)).reshape(*stacked.shape[:-1], block.X.n)
+    return reduce(block, np.array([block.with_offset(eta.T) for eta in products + intercepts[..., None]]))
+
+
+@dataclass(frozen=True, eq=False)
+class RawSample(Sample):
+    """Observations as the user gave them, for models that learn their columns from the rows they are fitted to."""
+
+    given: dict[str, Any]
+
+    def arguments(self, select: Select | None = None, moments: Moments | None = None) -> dict[str, Any]:
+        if select is None:
+            return self.given
+        index = select(self.data.rows.collect("Learning columns inside each fold"))
+        return {name: _take(value, index) for name, value in self.given.items()}
+
+    def predictions(self, path: Any, select: Select, reduce: Callable[[Block, Array], Any]) -> list[Any]:
+        held = self.arguments(select)
+        etas = path.linear_predictor(held.get("data", held["X"]), offset=held["offset"])
+        return [reduce(Subset(self.data.rows, select).collect(""), etas)]
+
+
+def _take(values: Any, index: Array) -> Any:
+    if values is None or np.isscalar(values):
+        return values
+    if isinstance(values, dict):
+        return {name: _take(column, index) for name, column in values.items()}
+    if hasattr(values, "iloc"):
+        return values.iloc[index]
+    if hasattr(values, "columns"):
+        import narwhals as nw
+
+        return nw.from_native(values, eager_only=True)[index].to_native()
+    return (values.tocsr() if sp.issparse(values) else np.asarray(values))[index]
+
+
+def observe(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> Sample:
+    """Validate the observations for a `Model`, or for any object with its `loss`, `fit`, `path` and `replace`."""
+    if not all(hasattr(model, name) for name in ("loss", "fit", "path", "replace")):
+        raise InputError(f"model must be a model such as lasso(), not {brief(model)}.")
+    given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
+    if isinstance(X, str) or data is not None:
+        whole = prepare(model.loss, X, y, sample_weight, offset, data=data)
+        return RawSample(whole, given | {"data": data})
+    if not isinstance(model, Model):
+        inputs.require_aligned(**given)
+        y = inputs.per_row(y, "y", np.shape(X)[0], labels=model.loss.classifies)
+        return RawSample(prepare(model.loss, None, y, sample_weight, offset), given)
+    return Sample(prepare(model.loss, X, y, sample_weight, offset))
+
+
+def in_parallel(
+    task: Callable[..., Any],
+    sample: Sample,
+    jobs: Iterable[tuple[Any, ...]],
+    count: int,
+    n_jobs: int | None,
+    label: str,
+) -> Iterator[Any]:
+    """`task(sample, *job)` for each job, in order. Streamed rows take one job at a time, as each pass is parallel."""
+    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
+        raise InputError(f"n_jobs is {brief(n_jobs)}. Give a number of processes, or -1 for one per core.")
+    calls = (delayed(_named)(f"{label} {place}", task, sample, *job) for place, job in enumerate(jobs))
+    with Progress(count, f"{label}s") as progress:
+        for result in Parallel(n_jobs if sample.block else 1, return_as="generator")(calls):
+            progress.advance()
+            yield result
+
+
+def _named(name: str, task: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return task(*arguments)
+    except CvxregError as error:
+        raise type(error)(f"In {name}: {error}") from error
