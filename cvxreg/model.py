@@ -11,6 +11,7 @@ from cvxreg.declare import Declaration, declare
 from cvxreg.errors import InputError
 from cvxreg.parts import number, numbers
 from cvxreg.results import Fit, Path
+from cvxreg.sandwich import with_sandwich
 from cvxreg.solve.grid import lambda_grid, points_at, top_of_grid
 from cvxreg.solve.problem import set_up
 from cvxreg.solve.run import budget_grid, solve_path
@@ -24,7 +25,9 @@ class Model(Specification):
     budgets act on each coefficient times its column's weighted standard deviation; other constraints and the
     reported coefficients stay in the original units.
 
-    X is an array, a SciPy sparse matrix or a data frame. `X=None` stands for the identity matrix, as in `denoise`.
+    X is an array, a SciPy sparse matrix, a data frame, a memory map, or a Dask array or frame. `X=None` stands for the
+    identity matrix, as in `denoise`.
+
     X may also be a formula over the columns of `data`, which `sample_weight` and `offset` may then name too. A formula
     with `- 1` is fitted without an intercept, as any formula is under `intercept=False`.
     """
@@ -46,7 +49,8 @@ class Model(Specification):
         largest optimality residual accepted, 1e-8 by default. Raises `SolverError` rather than return a doubtful fit.
         """
         problem = set_up(*self._meet(X, y, sample_weight, offset, data), many=False)
-        return solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
+        fit = solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
+        return with_sandwich(fit, problem.rows, lambda: problem.gram_moments)
 
     def path(
         self,

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import patsy
 import polars as pl
 import pytest
 import statsmodels.api as sm
@@ -45,7 +44,7 @@ def patients(n=120, seed=0):
 )
 def test_predictions_match_statsmodels(formula):
     frame = patients()
-    expected = smf.wls(formula, frame, weights=frame.w, eval_env=patsy.EvalEnvironment([{"np": np}])).fit()
+    expected = smf.wls(formula, frame, weights=frame.w, eval_env={"np": np}).fit()
     fit = cr.ols().fit(formula, data=frame, sample_weight="w")
     assert_allclose(fit.predict(frame.iloc[:7, ::-1].drop(columns="y")), expected.fittedvalues[:7], rtol=1e-7)
 

@@ -1,59 +1,15 @@
 """The door: validate everything that a fit is given, once."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any
 
-from cvxreg.arrays import Array
 from cvxreg.data import chunked, inputs
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Design, Identity
-from cvxreg.data.moments import Moments
-from cvxreg.data.rows import Block, Rows
+from cvxreg.data.rows import Block
+from cvxreg.data.validated import Dataset as Dataset
+from cvxreg.data.validated import Response
 from cvxreg.errors import InputError
-
-
-class Response(Protocol):
-    """What the door needs from a loss."""
-
-    @property
-    def classifies(self) -> bool: ...
-
-    def find_classes(self, labels: Array) -> Array: ...
-
-    def encode(self, y: Array, classes: Array | None) -> Array: ...
-
-    def outputs(self, y: Array) -> tuple[int, ...]: ...
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """Validated observations. `Model.fit` and `Model.path` take one in place of X, so that it is validated once.
-
-    Only the finiteness of X is left to the first pass over it, which finds a bad value at no extra cost.
-    """
-
-    rows: Rows
-    columns: Columns
-    outputs: tuple[int, ...]
-    """The shape of one row's prediction: () or (K,)."""
-    sample: Array
-    """Some of the encoded y."""
-    has_offset: bool
-    classes: Array | None = None
-    moments: Moments | None = None
-    """The moments of the rows with any offset subtracted from y, if they are already known."""
-    intercept: bool = True
-    """False if the columns come from a formula that was coded to go without an intercept."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of the coefficients."""
-        return (self.columns.count, *self.outputs)
-
-    @property
-    def is_signal(self) -> bool:
-        """Whether there is no X, and one coefficient per row."""
-        return isinstance(self.rows, Block) and isinstance(self.rows.X, Identity)
 
 
 def resolve(
