@@ -1,0 +1,133 @@
+"""What `Regressor` and `Classifier` share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from cvxreg.arrays import Array
+from cvxreg.data import inputs
+from cvxreg.errors import InputError
+from cvxreg.estimators.parameters import changed, nested
+from cvxreg.model import Model
+from cvxreg.parts import brief
+from cvxreg.results import Fit
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Give scikit-learn's complaints about input this package's type, which is still a `ValueError`."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+class Estimator(BaseEstimator):
+    """A `Model` behind scikit-learn's interface."""
+
+    _classifies: ClassVar[bool]
+    _wrong_loss: ClassVar[str]
+
+    def __init__(
+        self,
+        model: Model,
+        cv: Any = None,
+        *,
+        lams: Any = None,
+        scoring: Any = None,
+        refit: str = "min",
+        n_jobs: int | None = None,
+        solver: str = "auto",
+        tol: float | None = None,
+    ) -> None:
+        self.model = model
+        self.cv = cv
+        self.lams = lams
+        self.scoring = scoring
+        self.refit = refit
+        self.n_jobs = n_jobs
+        self.solver = solver
+        self.tol = tol
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments and, with `deep`, everything inside the model, such as `model__lam`."""
+        return super().get_params(deep) | (dict(nested(self.model, "model")) if deep else {})
+
+    def set_params(self, **params: Any) -> Self:
+        """Change arguments. A nested name rebuilds the model, and leaves the original model as it was."""
+        own = {name: value for name, value in params.items() if not name.startswith("model__")}
+        return super().set_params(**own | {"model": changed(self.model, "model", params)})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None) -> Self:
+        """Fit the model; with `cv`, at the lambda that cross-validation chooses. `groups` goes to the splitter."""
+        if not isinstance(self.model, Model):
+            raise InputError(f"model must be a Model such as lasso(0.1), not {brief(self.model)}.")
+        if self.model.loss.classifies != self._classifies:
+            raise InputError(f"{type(self).__name__} cannot use {self.model.loss!r}. {self._wrong_loss}")
+        if self.cv is None and (self.lams is not None or groups is not None):
+            raise InputError("lams and groups are for cross-validation, and would be ignored. Give cv= too.")
+        inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
+        X, y = self._features(X, reset=True), self._target(y)
+        options = {"sample_weight": sample_weight, "offset": offset, "solver": self.solver, "tol": self.tol}
+        self.cv_, self.fit_ = self._solve(X, y, groups, options)
+        self.lam_ = self.fit_.lam if self.model.terms[0] else float(next(iter(self.fit_.multipliers), 0.0))
+        self._publish(self.fit_)
+        return self
+
+    def _solve(self, X: Any, y: Array, groups: Any, options: dict[str, Any]) -> tuple[Any, Fit]:
+        if self.cv is None:
+            return None, self.model.fit(X, y, **options)
+        from cvxreg.selection import cross_validate
+
+        choice = {name: getattr(self, name) for name in ("cv", "lams", "scoring", "refit", "n_jobs")}
+        search = cross_validate(self.model, X, y, groups=groups, **choice, **options)
+        return search, search.fit
+
+    def _publish(self, fit: Fit) -> None:
+        """Set the attributes of scikit-learn's linear models, where outputs are rows."""
+        self.coef_, self.intercept_ = fit.coef.T.copy(), np.copy(fit.intercept)[()]
+
+    def _features(self, X: Any, reset: bool) -> Any:
+        """X, checked by scikit-learn's rules. A frame stays one, since penalties may refer to its columns by name."""
+        with as_input_errors():
+            frame = hasattr(X, "columns")
+            return validate_data(
+                self, X, reset=reset, skip_check_array=frame, accept_sparse=("csc", "csr"), ensure_all_finite=False
+            )
+
+    def _target(self, y: Any) -> Array:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        with as_input_errors():
+            return np.asarray(y) if self._multi_output else column_or_1d(np.asarray(y), warn=True)
+
+    @property
+    def _loss(self) -> Any:
+        return getattr(self.model, "loss", None)
+
+    @property
+    def _multi_output(self) -> bool:
+        return getattr(self._loss, "is_squares", False)
+
+    @property
+    def _shrinks(self) -> bool:
+        """Whether the model's strength or constraints, and not the estimator, decide how well it can score."""
+        return bool(getattr(self.model, "penalty", None) or getattr(self.model, "constraints", None))
+
+    def _linear_predictor(self, X: Any, offset: Any) -> Array:
+        check_is_fitted(self, "fit_")
+        return self.fit_.linear_predictor(self._features(X, reset=False), offset=offset)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fit_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = self._multi_output
+        return tags

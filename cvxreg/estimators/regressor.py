@@ -1,0 +1,49 @@
+"""The scikit-learn regressor."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score, r2_score
+from sklearn.utils import Tags
+
+from cvxreg.arrays import Array
+from cvxreg.estimators.base import Estimator
+
+
+class Regressor(RegressorMixin, Estimator):
+    """Any model of a numeric response as a scikit-learn regressor.
+
+    With `cv`, `fit` chooses lambda by `cross_validate`, to which `lams`, `scoring`, `refit` and `n_jobs` go. It sets
+    `coef_`, `intercept_`, `lam_`, `fit_` (the `Fit`) and `cv_` (the `CrossValidation`, or None).
+    """
+
+    _classifies = False
+    _wrong_loss = "Use Classifier for class labels."
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """Predictions on the scale of y."""
+        eta = self._linear_predictor(X, offset)
+        return self.fit_.model.loss.mean(eta)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R squared. For a list of quantile levels, the mean share of their check losses that is explained."""
+        predicted = self.predict(X, offset)
+        if predicted.ndim == 1 or self.fit_.model.loss.is_squares:
+            return r2_score(y, predicted, sample_weight=sample_weight)
+        levels = zip(self.fit_.labels()[1], predicted.T, strict=True)
+        return float(np.mean([d2_pinball_score(y, q, sample_weight=sample_weight, alpha=tau) for tau, q in levels]))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = self._shrinks
+        tags.target_tags.positive_only = self._needs_counts()
+        return tags
+
+    def _needs_counts(self) -> bool:
+        """Whether the loss refuses a negative y."""
+        try:
+            self._loss.encode(-np.ones(1), None)
+        except ValueError:
+            return True
+        return False
