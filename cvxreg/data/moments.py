@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
 
 from cvxreg.arrays import EPS, Array
 from cvxreg.data.rows import Block, Rows
 
 FAR = 1e3
 """A column whose squared mean is this many times its variance is moved to its own origin before any squaring."""
-WELL_CONDITIONED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def responses(block: Block) -> Array:
 
 def measure(rows: Rows, *, gram: bool) -> Moments:
     """The moments of all rows."""
-    return merge(rows.map(partial(block_moments, gram=gram)))
+    return rows.reduce(partial(block_moments, gram=gram), merge)
 
 
 def block_moments(block: Block, *, gram: bool) -> Moments:
@@ -94,7 +92,8 @@ def _moments_about(block: Block, origin: Array | None, gram: bool) -> Moments:
 
 
 def merge(parts: Sequence[Moments]) -> Moments:
-    """The moments of the union, by the update of Chan, Golub and LeVeque."""
+    """The moments of the union, by the update of Chan, Golub and LeVeque. Parts of weight 0 are left out."""
+    parts = [part for part in parts if part.weight > 0] or parts[:1]
     if len(parts) == 1:
         return parts[0]
     weights = np.array([part.weight for part in parts])
@@ -104,48 +103,3 @@ def merge(parts: Sequence[Moments]) -> Moments:
     squares = sum((part.squares for part in parts), (apart * apart).sum(0))
     gram = None if parts[0].gram is None else sum((part.gram for part in parts), apart.T @ apart)
     return Moments(sum(part.count for part in parts), float(weights.sum()), parts[0].mean + move, squares, gram)
-
-
-def factor(moments: Moments, rows: Rows) -> tuple[Array, bool]:
-    """A square R with R'R the centred Gram matrix, as accurate as a QR factor; and whether that took a second pass.
-
-    Squaring loses the directions in which the columns barely vary. Where there are such, the second pass measures
-    them on the rows themselves, at the cost of a product with those few directions.
-    """
-    assert moments.gram is not None
-    live = ~moments.constant
-    norm = np.sqrt(np.where(live, moments.squares, 1.0))
-    inverse = live / norm
-    gram = moments.gram * inverse * inverse[:, None]
-    np.fill_diagonal(gram, 1.0)
-    root, failed = lapack.dpotrf(gram)
-    delicate = bool(failed) or lapack.dpocon(root, 1.0)[0] < WELL_CONDITIONED
-    if delicate:
-        values, vectors = np.linalg.eigh(gram)
-        thin = values < 100 * WELL_CONDITIONED
-        far = moments.weight * moments.mean**2 > FAR * moments.squares
-        measured = partial(_thin_products, directions=vectors[:, thin].T * inverse, mean=moments.mean, far=far)
-        across, within = rows.total(measured)
-        rotated = np.diag(values)
-        rotated[thin] = (across * inverse) @ vectors
-        rotated[:, thin] = rotated[thin].T
-        rotated[np.ix_(thin, thin)] = within
-        size = np.sqrt(np.maximum(rotated.diagonal(), EPS**2))
-        inner, basis = np.linalg.eigh(rotated / size / size[:, None])
-        root = (np.sqrt(np.maximum(inner, 0))[:, None] * basis.T * size) @ vectors.T
-    return root * (norm * live), delicate
-
-
-def _thin_products(block: Block, directions: Array, mean: Array, far: Array) -> tuple[Array, Array]:
-    """With Z the centred [X, y] and T = Z directions', the weighted products T'Z and T'T."""
-    p = block.X.p
-    origin = np.where(far[:p], mean[:p], 0.0)
-    X, rest, Y = block.X.shifted(origin) if origin.any() else block.X, mean[:p] - origin, responses(block)
-    Y = Y - mean[p:, None]
-    across, within = [], []
-    for some in np.array_split(directions, -(-len(directions) * X.n // max(X.stored, 1 << 20))):
-        T = X.predict(some[:, :p]) - (some[:, :p] @ rest)[:, None] + some[:, p:] @ Y
-        T = block.weigh(T.T).T
-        across.append(np.hstack([X.correlate(T) - T.sum(1)[:, None] * rest, T @ Y.T]))
-        within.append(across[-1] @ directions.T)
-    return np.vstack(across), np.vstack(within)

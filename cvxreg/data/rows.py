@@ -26,9 +26,17 @@ class Rows(ABC):
     def collect(self, purpose: str) -> "Block":
         """All rows as one block, or an `InputError` which says that `purpose` would need them in memory."""
 
+    def reduce(self, function: Callable[["Block"], T], combine: Callable[[list[T]], T]) -> T:
+        """The function's results, combined in order. `combine` may be applied in stages, next to the data."""
+        return combine(self.map(function))
+
     def total(self, function: Callable[["Block"], tuple[Any, ...]]) -> tuple[Any, ...]:
         """The function's results, summed over the blocks term by term."""
-        return tuple(sum(terms[1:], terms[0]) for terms in zip(*self.map(function), strict=True))
+        return self.reduce(function, _sum_terms)
+
+
+def _sum_terms(results: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    return tuple(sum(terms[1:], terms[0]) for terms in zip(*results, strict=True))
 
 
 @dataclass(frozen=True)

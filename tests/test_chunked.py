@@ -1,0 +1,405 @@
+"""Dask collections and memory maps give the fit of the same rows in memory, in the promised number of passes."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+from collections import Counter
+from functools import partial
+
+import cvxpy as cp
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from distributed import Client, LocalCluster
+
+import cvxreg as cr
+from cvxreg.data import chunks
+from cvxreg.data.dataset import prepare
+from tests.support import LOSSES, P, assert_matches_declaration, make_data
+
+N = 400
+UNEVEN = (0, 1, 150, 0, 49, 200, 0)
+NAMES = list("abcdef")
+SMOOTH = ["squared", "sqrt", "logistic", "multinomial", "poisson", "huber", "expectile", "custom smooth"]
+
+
+@pytest.fixture(autouse=True)
+def in_this_thread():
+    with dask.config.set(scheduler="sync"):
+        yield
+
+
+def lazy(values, sizes=UNEVEN):
+    return da.from_array(values, chunks=(sizes, *values.shape[1:]))
+
+
+def lazy_frame(frame, sizes=UNEVEN):
+    return dd.from_map(lambda rows: frame.iloc[rows.start : rows.stop], chunks.ranges(sizes), meta=frame.iloc[:0])
+
+
+def frame_of(X, **columns):
+    return pd.DataFrame(X, columns=NAMES).assign(**columns)
+
+
+def counted(values, sizes=UNEVEN):
+    """A lazy array, and a function that gives the number of passes made over it."""
+    reads = Counter()
+
+    def read(block, block_id):
+        reads[block_id] += 1
+        return block
+
+    return lazy(values, sizes).map_blocks(read, meta=values[:0]), lambda: max(reads.values(), default=0)
+
+
+def assert_same(fit, expected, tolerance=1e-7):
+    np.testing.assert_allclose(fit.coef, expected.coef, rtol=tolerance, atol=tolerance * np.abs(expected.coef).max())
+    np.testing.assert_array_equal(fit.coef == 0, expected.coef == 0)
+    np.testing.assert_allclose(fit.intercept, expected.intercept, rtol=tolerance, atol=tolerance)
+    assert fit.objective == pytest.approx(expected.objective, rel=1e-9)
+
+
+def extras(seed=0):
+    """Weights that are 0 throughout two chunks of `UNEVEN`, and an offset."""
+    rng = np.random.default_rng(seed)
+    weight = rng.integers(0, 4, N).astype(float)
+    weight[0] = weight[151:200] = 0
+    return weight, rng.normal(0, 0.3, N)
+
+
+@pytest.fixture
+def mapped(tmp_path, monkeypatch):
+    """Saves an array and maps it, to be read in chunks of 100 rows of `P` columns."""
+    monkeypatch.setattr(chunks, "MAPPED_ENTRIES", 100 * P)
+
+    def save(values, name="X"):
+        np.save(tmp_path / f"{name}.npy", values)
+        return np.load(tmp_path / f"{name}.npy", mmap_mode="r")
+
+    return save
+
+
+@pytest.mark.parametrize("name", [*SMOOTH, "quantile", "quantiles", "hinge"])
+@pytest.mark.parametrize("plain", [True, False])
+def test_each_loss_matches_its_declaration(name, plain):
+    X, y = make_data(LOSSES[name], N)
+    weight, offset = extras()
+    model = cr.Model(LOSSES[name], cr.L1(), lam=0.02, standardize=not plain)
+    given = {} if plain else {"sample_weight": weight, "offset": offset}
+    mixed = {} if plain else {"sample_weight": lazy(weight, (399, 1)), "offset": offset}
+    fit = model.fit(lazy(X), lazy(y, (70, 0, 30, 300)), **mixed)
+    assert_matches_declaration(fit, X, y, **given)
+    assert fit.context.n_rows == (N if plain else np.count_nonzero(weight))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        cr.lasso(t=1.0),
+        cr.Model(cr.SquaredLoss()),
+        cr.Model(cr.SquaredLoss(), cr.L1(), lam=0.1, intercept=False),
+        cr.Model(cr.SquaredLoss(), cr.TotalVariation(), lam=0.1, constraints=[cr.Bounds(lower=0)]),
+        cr.Model(cr.LogisticLoss()),
+        cr.Model(cr.LogisticLoss(), constraints=[cr.L2() <= 0.5], intercept=False),
+    ],
+    ids=repr,
+)
+def test_other_forms_of_model(model):
+    X, y = make_data(model.loss, N)
+    fit, expected = model.fit(lazy(X), y), model.fit(X, y)
+    assert_same(fit, expected, 1e-6)
+    assert fit.rank == expected.rank
+
+
+@pytest.mark.parametrize("name", ["squared", "logistic"])
+def test_path(name):
+    X, y = make_data(LOSSES[name], N)
+    model = cr.Model(LOSSES[name], cr.L1())
+    path, expected = model.path(lazy(X), lazy(y), n_lams=8), model.path(X, y, n_lams=8)
+    np.testing.assert_allclose(path.lams, expected.lams, rtol=1e-8)
+    np.testing.assert_allclose(path.coefs, expected.coefs, atol=1e-6)
+
+
+LAYOUTS = {
+    "columns split": lambda X, y: (da.from_array(X, chunks=(130, 4)), lazy(y[:, None])),
+    "one chunk": lambda X, y: (lazy(X, N), lazy(y)),
+    "many chunks": lambda X, y: (lazy(X, 3), y.tolist()),
+    "sparse chunks": lambda X, y: (lazy(X).map_blocks(sp.csr_array), y),
+    "unknown sizes": lambda X, y: (lazy(X)[lazy(np.ones(N, bool))], lazy(y)[lazy(np.ones(N, bool))]),
+    "unknown columns": lambda X, y: (lazy(X)[:, da.ones(P, dtype=bool)], y),
+    "frames": lambda X, y: (lazy_frame(frame_of(X)), lazy_frame(pd.Series(y))),
+    "frames cut elsewhere": lambda X, y: (lazy_frame(frame_of(X)), lazy_frame(pd.Series(y), UNEVEN[::-1])),
+    "frame and fewer chunks": lambda X, y: (lazy_frame(frame_of(X)), lazy_frame(pd.DataFrame(y), (100, 300))),
+    "frame and array": lambda X, y: (lazy_frame(frame_of(X)), lazy(y, 64)),
+    "frame and pandas": lambda X, y: (lazy_frame(frame_of(X).convert_dtypes()), pd.Series(y)),
+    "array and series": lambda X, y: (lazy(X), lazy_frame(pd.Series(y), (399, 1))),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_of_chunks(layout):
+    X, y = make_data(n=N)
+    assert_same(cr.lasso(0.1).fit(*LAYOUTS[layout](X, y), sample_weight=2.0), cr.lasso(0.1).fit(X, y), 1e-10)
+
+
+def test_parquet_with_a_filter_and_named_columns(tmp_path):
+    X, y = make_data(n=N)
+    frame = frame_of(X, y=y, label=np.where(y > 2, "up", "down"), w=extras()[0], place=np.arange(N))
+    dd.from_pandas(frame, npartitions=5).to_parquet(tmp_path)
+    stored, frame = (each[each["place"] >= 100] for each in (dd.read_parquet(tmp_path), frame))
+    model = cr.Model(cr.LogisticLoss(), cr.GroupL2([["a", "b"], ["c", "d"], ["e", "f"]]), lam=0.03)
+    fit = model.fit(stored[NAMES], stored["label"], sample_weight=stored["w"])
+    assert_same(fit, model.fit(frame[NAMES], frame["label"], sample_weight=frame["w"]))
+    assert (fit.feature_names, fit.classes.tolist()) == (tuple(NAMES), ["down", "up"])
+    np.testing.assert_allclose(fit.predict(stored).compute(), fit.predict(frame))
+
+
+def test_chunks_that_lack_a_class():
+    X, y = make_data(cr.MultinomialLoss(), N)
+    X, labels = X[np.argsort(y)], np.array(["ant", "bee", "cicada"])[np.sort(y)]
+    labels[0], weight = "unweighted", extras()[0]
+    model = cr.Model(cr.MultinomialLoss(), cr.RowL2(), lam=0.02)
+    fit = model.fit(lazy(X), lazy(labels), sample_weight=weight)
+    assert fit.classes.tolist() == ["ant", "bee", "cicada"]
+    assert_same(fit, model.fit(X, labels, sample_weight=weight))
+
+
+def test_the_merge_keeps_the_digits_of_far_constant_and_collinear_columns():
+    X, y = make_data(n=N)
+    X[:, 3], X[:, 4], X[:, 5] = 1.7e9 + np.arange(N), 14.62, X[:, 0] + 1e-6 * X[:, 5]
+    fit = cr.Model(cr.SquaredLoss()).fit(lazy(X), lazy(y))
+    varying = np.delete(X, 4, axis=1)
+    expected = np.linalg.lstsq((varying - varying.mean(0)) / varying.std(0), y - y.mean())[0] / varying.std(0)
+    np.testing.assert_allclose(np.delete(fit.coef, 4), expected, rtol=1e-6)
+    assert (fit.coef[4], fit.rank) == (0, P)
+
+
+def test_blocks_know_their_rows():
+    X, y = make_data(n=N)
+    weight = extras()[0]
+    rows = prepare(cr.SquaredLoss(), lazy_frame(frame_of(X)), lazy_frame(pd.Series(y)), lazy(weight)).rows
+    places = rows.transform(lambda block: block.weighted_only()).map(lambda block: block.index)
+    assert len(places) == 2
+    np.testing.assert_array_equal(np.concatenate(places), np.flatnonzero(weight))
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+@pytest.mark.parametrize("call", ["fit", "path"])
+def test_squared_loss_reads_the_data_once(call, as_frame):
+    table, passes = counted(np.column_stack([*make_data(n=N), *extras()]))
+    if as_frame:
+        table = dd.from_dask_array(table, columns=[*NAMES, "y", "w", "o"])
+    X, y, weight, offset = (table[k] for k in (NAMES, "y", "w", "o")) if as_frame else (table[:, :P], *table.T[P:])
+    getattr(cr.lasso(0.1).replace(standardize=True), call)(X, y, sample_weight=weight, offset=offset)
+    assert passes() == 1
+
+
+def test_a_smooth_loss_takes_a_few_passes():
+    X, y = make_data(cr.LogisticLoss(), N)
+    X, passes = counted(X)
+    cr.Model(cr.LogisticLoss(), cr.L1(), lam=0.01).fit(X, y)
+    assert passes() <= 10
+
+
+@pytest.mark.parametrize("name", ["squared", "poisson", "multinomial"])
+def test_predictions_are_lazy(name):
+    X, y = make_data(LOSSES[name], N)
+    offset = extras()[1]
+    path = cr.Model(LOSSES[name], cr.L1()).path(X, y, offset=offset, n_lams=3)
+    for result in (path, path[2]):
+        source, passes = counted(X)
+        predicted = result.predict(source, offset=lazy(offset, 90))
+        assert isinstance(predicted, da.Array)
+        assert passes() == 0
+        expected = result.predict(X, offset=offset)
+        assert predicted.shape == expected.shape
+        np.testing.assert_allclose(predicted.compute(), expected)
+        from_frame = result.predict(lazy_frame(frame_of(X)), offset=lazy_frame(pd.Series(offset), UNEVEN[::-1]))
+        np.testing.assert_allclose(from_frame.compute(), expected)
+
+
+def test_a_formula_predicts_on_a_lazy_frame():
+    X, y = make_data(n=N)
+    frame = frame_of(X, y=y, group=np.repeat(["p", "q"], N // 2))
+    fit = cr.lasso(0.01).fit("y ~ a * b + group", data=frame, offset="c")
+    np.testing.assert_allclose(fit.predict(lazy_frame(frame)).compute(), fit.predict(frame))
+
+
+def test_bad_input_to_predict():
+    X, y = make_data(n=N)
+    fit = cr.lasso(0.1).fit(frame_of(X), y)
+    with pytest.raises(cr.InputError, match="X has 5 columns"):
+        fit.predict(lazy(X[:, :5]))
+    with pytest.raises(cr.InputError, match="lacks the columns"):
+        fit.predict(lazy_frame(frame_of(X))[NAMES[1:]])
+    X[321, 4] = np.nan
+    with pytest.raises(cr.InputError, match="column 'e', first at row 321"):
+        fit.predict(lazy(X)).compute()
+
+
+@pytest.mark.parametrize("kind", ["array", "frame", "map"])
+@pytest.mark.parametrize(
+    ("argument", "place", "value", "message"),
+    [
+        ("X", (321, 4), np.nan, r"X holds a missing value \(NaN\) in column 4, first at row 321\."),
+        ("X", (160, 2), np.inf, r"X holds an infinite value in column 2, first at row 160\."),
+        ("y", [160, 390], np.nan, r"y holds a missing value \(NaN\) at row 160\."),
+        ("y", 399, -1, "y is negative at row 399 "),
+        ("sample_weight", 200, -2, "sample_weight is negative at row 200 "),
+        ("sample_weight", slice(None), 0, "sample_weight is zero"),
+        ("offset", 151, np.inf, r"offset holds an infinite value at row 151\."),
+    ],
+)
+def test_a_bad_value_is_placed_in_the_whole_data(kind, argument, place, value, message, mapped):
+    given = dict(zip(["X", "y", "sample_weight", "offset"], [*make_data(cr.PoissonLoss(), N), *extras()], strict=True))
+    given[argument][place] = value
+    if kind == "map":
+        given["X"] = mapped(given["X"])
+    else:
+        given = {name: lazy(v) if kind == "array" else lazy_frame(pd.DataFrame(v)) for name, v in given.items()}
+    with pytest.raises(cr.InputError, match=message):
+        cr.Model(cr.PoissonLoss(), cr.L1()).fit(**given)
+
+
+BAD = {
+    "y has 399 rows, but X has 400": lambda X, y: (lazy(X), y[1:]),
+    "y has 398 rows, but X has 400": lambda X, y: (lazy_frame(frame_of(X)), lazy_frame(pd.Series(y[2:]))),
+    "y is missing": lambda X, y: (lazy(X), None),
+    "X has no rows": lambda X, y: (lazy(X)[:0], y[:0]),
+    "X has shape": lambda X, y: (lazy(X[:, :, None]), y),
+    "Column 'town' of X holds String": lambda X, y: (lazy_frame(frame_of(X, town="Ely")), y),
+    "index of y differs": lambda X, y: (lazy_frame(frame_of(X)), pd.Series(y)[::-1]),
+    "only one class": lambda X, y: (lazy(X), 0 * y),
+    "y has 3 classes": lambda X, y: (lazy(X), y + (np.arange(N) > 300)),
+    "lazy Delayed": lambda X, y: (dask.delayed(X), y),
+    "declared sizes": lambda X, y: (lazy(X).map_blocks(lambda block: block[1:]), y),
+}
+
+
+@pytest.mark.parametrize("message", BAD)
+def test_bad_input(message):
+    with pytest.raises(cr.InputError, match=message):
+        cr.Model(cr.LogisticLoss(), cr.L1()).fit(*BAD[message](*make_data(cr.LogisticLoss(), N)))
+
+
+def test_what_would_collect_the_rows_is_refused():
+    X, y = make_data(cr.LogisticLoss(), N)
+    for call in (
+        cr.lasso(0.1).to_cvxpy,
+        cr.Model(LOSSES["custom"], cr.L1()).fit,
+        partial(cr.Model(cr.LogisticLoss(), cr.L1()).fit, solver="CLARABEL"),
+        partial(cr.Model(cr.LogisticLoss()).fit, solver="CLARABEL"),
+    ):
+        with pytest.raises(cr.InputError, match=r"needs all rows in memory.*X\.compute\(\)"):
+            call(lazy(X), y)
+    assert_same(cr.lasso(0.01).fit(lazy(X), y, solver="CLARABEL"), cr.lasso(0.01).fit(X, y), 1e-6)
+
+
+def test_separation_is_named():
+    X, _ = make_data(n=N)
+    with pytest.raises(cr.UnboundedError, match="separat"):
+        cr.Model(cr.LogisticLoss()).fit(lazy(X), X[:, 0] > 0)
+
+
+@pytest.mark.parametrize("name", ["squared", "logistic", "quantile"])
+def test_a_memory_map_matches(name, mapped):
+    X, y = make_data(LOSSES[name], N)
+    X, (weight, offset) = np.asfortranarray(X, np.float32), extras()
+    model = cr.Model(LOSSES[name], cr.L1(), lam=0.02)
+    fit = model.fit(mapped(X), mapped(y, "y"), sample_weight=pd.Series(weight), offset=offset)
+    assert_same(fit, model.fit(X, y, sample_weight=weight, offset=offset))
+    np.testing.assert_allclose(fit.predict(mapped(X), offset=offset), fit.predict(X, offset=offset))
+
+
+@pytest.mark.parametrize("name", ["squared", "logistic"])
+def test_a_memory_map_is_not_copied(name, tmp_path):
+    X = np.memmap(tmp_path / "X", np.float32, "w+", shape=(200_000, 50))
+    rng = np.random.default_rng(0)
+    rng.standard_normal(dtype=np.float32, out=X)
+    y, model = X[:, 0] + rng.logistic(size=len(X)) > 0, cr.Model(LOSSES[name], cr.L1(), lam=0.01)
+    model.fit(X[:1000], y[:1000])  # loads the compiled solver
+    tracemalloc.start()
+    try:
+        model.fit(X, y).predict(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < X.nbytes / 2
+
+
+def test_dask_is_not_imported_without_use(tmp_path):
+    script = """
+import sys, numpy as np, cvxreg as cr
+X = np.memmap("X", float, "w+", shape=(300_000, 4))
+X[:] = np.random.default_rng(0).normal(size=X.shape)
+for rows in (X, np.array(X[:50])):
+    cr.ridge(0.1).fit(rows, rows[:, 0]).predict(rows)
+cr.cross_validate(cr.ridge(0.1), rows, rows[:, 0], cv=3)
+assert not {"dask", "distributed"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(cluster, in_this_thread):
+    with dask.config.set(scheduler=cluster), cluster.as_current():
+        yield cluster
+
+
+def rising_model(loss):
+    return cr.Model(loss, cr.L1() + cr.CustomPenalty(lambda b: cp.sum(cp.pos(-cp.diff(b)))), lam=0.02)
+
+
+@pytest.mark.parametrize("name", ["squared", "logistic", "custom smooth", "quantile"])
+def test_a_cluster_matches_the_fit_in_memory(name, client):
+    X, y = make_data(LOSSES[name], N)
+    model, weight = rising_model(LOSSES[name]), extras()[0]
+    stored = lazy(X).persist()
+    fit = model.fit(stored, lazy(y, 150), sample_weight=weight)
+    assert_same(fit, model.fit(X, y, sample_weight=weight), 1e-6)
+    np.testing.assert_allclose(fit.predict(stored).compute(), fit.predict(X))
+
+
+def test_a_cluster_reads_frames_and_reports_bad_values(client):
+    X, y = make_data(n=N)
+    frame = dd.from_pandas(frame_of(X, y=y), npartitions=3).persist()
+    assert_same(cr.lasso(0.1).fit(frame[NAMES], frame["y"]), cr.lasso(0.1).fit(X, y))
+    with pytest.raises(cr.InputError, match=f"column 'b', first at row {X[:, 1].argmax()}"):
+        cr.lasso(0.1).fit(frame[NAMES].assign(b=frame["b"].where(frame["b"] < X[:, 1].max())), frame["y"])
+
+
+def test_a_worker_stopped_in_mid_fit_changes_nothing(client, tmp_path):
+    def read(block, block_id):
+        """The worker that reads one chunk for the third time exits on the spot, losing all that it holds."""
+        if block_id[0] == 4:
+            with open(tmp_path / "readers", "a") as log:
+                print(os.getpid(), file=log)
+            if len((tmp_path / "readers").read_text().split()) == 3:
+                os._exit(1)
+        return block
+
+    X, y = make_data(cr.LogisticLoss(), N)
+    model, before = rising_model(cr.LogisticLoss()), set(client.run(os.getpid).values())
+    assert os.getpid() not in before
+    disturbed = model.fit(lazy(X).map_blocks(read, meta=X[:0]), y)
+    readers = (tmp_path / "readers").read_text().split()
+    assert int(readers[2]) in before
+    assert readers[2] not in readers[3:] != []
+    calm = model.fit(lazy(X), y)
+    np.testing.assert_array_equal(disturbed.coef, calm.coef)
+    assert disturbed.intercept == calm.intercept
