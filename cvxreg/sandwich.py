@@ -4,9 +4,10 @@ It is Powell's (1991) estimate, with a Gaussian kernel and Hall and Sheather's (
 quantreg. The density of y may differ from row to row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -20,7 +21,8 @@ from cvxreg.results.inference import Sandwich
 
 MOST_ENTRIES = 1_100_000
 """How many numbers a fit may keep for inference: about 1,000 columns at one level."""
-SKETCH = 10_000
+SKETCH = 20_000
+"""How many residuals a part of streamed data reports. They only set the bandwidth."""
 LEAST_CONDITION = 1e-13
 FEW_BEYOND = 5
 
@@ -34,7 +36,7 @@ def with_sandwich(fit: Fit, rows: Rows, moments: Callable[[], Moments]) -> Fit:
 
     `rows` have positive weights and no offset. `moments` gives theirs, with the Gram matrix.
     """
-    levels = getattr(fit.model.loss, "quantile_levels", None)
+    levels = fit.model.loss.quantile_levels
     if levels is None or not fit.is_free:
         return fit
     try:
@@ -56,7 +58,8 @@ def _sandwich(fit: Fit, levels: Array, rows: Rows, measure: Callable[[], Moments
     assert moments.gram is not None
     mean, gram = moments.mean[:p], moments.gram[:p, :p]
     residuals = partial(_residuals, fit.coef.reshape(p, -1).T, np.reshape(fit.intercept, (-1, 1)))
-    spreads = _spreads(rows, residuals)
+    sketches = rows.reduce(partial(_sketches, residuals, None if isinstance(rows, Block) else SKETCH), _merged)
+    spreads = np.array([sketch.spread() for sketch in sketches])
     if (spreads <= 1e-13 * np.hypot(moments.mean[p:], moments.deviation[p:]).max()).any():
         raise _Unavailable("most residuals are tied, so y has no density to estimate. Use cvxreg.bootstrap")
     origin = mean * (n * mean**2 > FAR * gram.diagonal()) * intercept
@@ -93,41 +96,47 @@ def _bandwidth(level: float, n: float) -> float:
     return float(ndtri(level + step) - ndtri(level - step))
 
 
-def _spreads(rows: Rows, residuals: Callable[[Block], Array]) -> Array:
-    """For each level, the lesser of the residuals' standard deviation and their interquartile range over 1.34."""
-    parts = rows.map(partial(_ordered, residuals, None if isinstance(rows, Block) else SKETCH))
-    spreads = []
-    for blocks in zip(*parts, strict=True):
-        values, weights, sums = zip(*blocks, strict=True)
-        ordered, weight = values[0], weights[0]
-        if len(blocks) > 1:
-            order = np.concatenate(values).argsort()
-            ordered, weight = np.concatenate(values)[order], np.concatenate(weights)[order]
-        n, first, second = np.sum(sums, axis=0)
-        places = (n - 1) * np.array([0.25, 0.75])
-        ranks = np.cumsum(weight).searchsorted([places // 1, places // 1 + 1], side="right")
-        below, above = ordered.take(ranks, mode="clip")
-        low, high = below + places % 1 * (above - below)
-        spreads.append(min(np.sqrt(max(second - first**2 / n, 0) / (n - 1)), (high - low) / 1.34))
-    return np.array(spreads)
+class _Sketch(NamedTuple):
+    """Sorted residuals with their weights, and their first three power sums."""
 
+    values: Array
+    weight: Array
+    sums: Array
 
-def _ordered(residuals: Callable[[Block], Array], most: int | None, block: Block) -> list[tuple[Array, Array, Array]]:
-    """For each level: the sorted residuals, thinned to `most`; their weights; and their first three power sums."""
-    result = []
-    for values in residuals(block):
-        if block.weight is None:
+    @classmethod
+    def of(cls, values: Array, weight: Array | None, sums: Array, most: int | None) -> "_Sketch":
+        """Sort the values, and keep `most` of their quantiles if there are more."""
+        if weight is None:
             values, weight = np.sort(values), np.ones(len(values))
         else:
             order = values.argsort()
-            values, weight = values[order], block.weight[order]
-        sums = np.array([weight.sum(), weight @ values, weight * values @ values])
-        if most is not None and len(values) > most:
-            share = sums[0] / most
-            values = values[np.cumsum(weight).searchsorted((np.arange(most) + 0.5) * share)]
-            weight = np.full(most, share)
-        result.append((values, weight, sums))
-    return result
+            values, weight = values[order], weight[order]
+        if most is None or len(values) <= most:
+            return cls(values, weight, sums)
+        share = sums[0] / most
+        return cls(values[np.cumsum(weight).searchsorted((np.arange(most) + 0.5) * share)], np.full(most, share), sums)
+
+    def spread(self) -> float:
+        """The lesser of the standard deviation and the interquartile range over 1.34."""
+        n, first, second = self.sums
+        places = (n - 1) * np.array([0.25, 0.75])
+        ranks = np.cumsum(self.weight).searchsorted([places // 1, places // 1 + 1], side="right")
+        below, above = self.values.take(ranks, mode="clip")
+        low, high = below + places % 1 * (above - below)
+        return min(np.sqrt(max(second - first**2 / n, 0) / (n - 1)), (high - low) / 1.34)
+
+
+def _sketches(residuals: Callable[[Block], Array], most: int | None, block: Block) -> list[_Sketch]:
+    n = block.X.n if block.weight is None else block.weight.sum()
+    pairs = ((each, block.weigh(each)) for each in residuals(block))
+    return [_Sketch.of(r, block.weight, np.array([n, weighed.sum(), weighed @ r]), most) for r, weighed in pairs]
+
+
+def _merged(parts: Sequence[list[_Sketch]]) -> list[_Sketch]:
+    if len(parts) == 1:
+        return parts[0]
+    levels = (zip(*sketches, strict=True) for sketches in zip(*parts, strict=True))
+    return [_Sketch.of(np.concatenate(r), np.concatenate(w), np.sum(sums, 0), SKETCH) for r, w, sums in levels]
 
 
 def _kernel_products(

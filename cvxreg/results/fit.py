@@ -11,7 +11,7 @@ from cvxreg.arrays import Array, by_row, read_only
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
 from cvxreg.results.inference import Inference
-from cvxreg.results.prediction import linear_predictor
+from cvxreg.results.prediction import linear_predictor, on_response_scale
 from cvxreg.results.table import MAX_ROWS, Displayed, Table, cell
 from cvxreg.specification import Specification
 
@@ -131,7 +131,7 @@ class Fit(Displayed):
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """Predictions on the scale of y: a mean, a quantile, the second class's probability, or (n, K) of them."""
-        return self.model.loss.mean(self.linear_predictor(X, offset=offset))
+        return on_response_scale(self.model.loss.mean, self.linear_predictor(X, offset=offset))
 
     def labels(self) -> tuple[list[Any], list[Any]]:
         """Names for the rows and the columns of `coef`."""
@@ -167,7 +167,7 @@ class Fit(Displayed):
         facts, notes = [*table.facts, ("standard errors", inference.method)], list(inference.notes)
         if inference.n != self.context.n_rows:
             notes.append(f"Weights count as repeats, so the standard errors are those of {inference.n:.10g} rows.")
-        if inference.testable and len(outputs) > 1 and getattr(self.model.loss, "quantile_levels", None):
+        if inference.testable and len(outputs) > 1 and self.model.loss.quantile_levels:
             try:
                 facts.append(("equal slopes (Wald)", str(inference.equal_slopes())))
             except InputError as reason:

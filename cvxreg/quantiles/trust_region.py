@@ -1,0 +1,113 @@
+"""Trust-region steps that are each a declared model on the Jacobian, after Madsen (1975) and Fletcher (1987)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxreg.arrays import Array
+from cvxreg.constraints import Bounds
+from cvxreg.data.dataset import Dataset
+from cvxreg.data.design import Dense
+from cvxreg.data.moments import measure
+from cvxreg.data.rows import Block
+from cvxreg.errors import SolverError
+from cvxreg.model import Model
+from cvxreg.parts import brief
+from cvxreg.quantiles.curves import Curve
+from cvxreg.quantiles.terms import LossScale, loss_scale, loss_term, weights_of
+from cvxreg.results import Fit
+from cvxreg.sandwich import with_sandwich
+
+FLAT = 1e-3
+"""At a solution, the most that the objective may fall per unit of radius, with both in the loss's own sizes."""
+LEAST_RADIUS = 1e-10
+ADVICE = "Try another start, and check that f is smooth in b and that any jacobian is right."
+
+
+@dataclass(frozen=True)
+class Search:
+    """A model whose first columns are f's Jacobian. `block` holds the other columns, which are fixed."""
+
+    model: Model
+    data: Dataset
+    block: Block
+    curve: Curve
+    X: Any
+    start: Array
+
+    @cached_property
+    def weight(self) -> Array:
+        """The weight of each row."""
+        return weights_of(self.block)
+
+    @cached_property
+    def scale(self) -> LossScale:
+        """The sizes in which the radius and the objective are judged."""
+        return loss_scale(self.model.loss, self.block.weighted_only())
+
+    def objective(self, coef: Array, intercept: float) -> float:
+        """The true objective, or infinity where f is not finite."""
+        model, block, count = self.model, self.block, len(self.start)
+        eta = block.with_offset(self.curve.values(self.X, coef[:count]) + block.X.matrix @ coef[count:] + intercept)
+        if not np.isfinite(eta).all():
+            return np.inf
+        with np.errstate(all="ignore"):
+            value = loss_term(model.loss, eta, block.y, self.weight)
+        for strength, term in zip((model.lam, 1.0), model.terms, strict=True):
+            value += 0.0 if term is None else strength * term.bind(self.data.columns).evaluator(coef.shape)(coef)
+        return value if np.isfinite(value) else np.inf
+
+    def linearized(self, b: Array) -> Block:
+        """The rows on which the model agrees with f to first order at b."""
+        block, typical = self.block, np.where(self.start != 0, np.abs(self.start), 1.0)
+        slopes = self.curve.slopes(self.X, b, 1e-2 * typical, self.scale.spread)
+        offset = block.with_offset(self.curve.values(self.X, b) - slopes @ b)
+        return replace(block, X=Dense(np.hstack([slopes, block.X.matrix])), offset=offset)
+
+    def step(self, rows: Block, b: Array, reach: Array) -> Fit:
+        """The linearized model's solution within `reach` of b."""
+        free = np.full(self.block.X.p, np.inf)
+        region = Bounds(np.r_[b - reach, -free], np.r_[b + reach, free])
+        return self.model.replace(constraints=[*self.model.constraints, region]).fit(replace(self.data, rows=rows))
+
+    def run(self, tol: float, max_steps: int) -> tuple[Fit, int]:
+        """The linearized fit at a local optimum, and the number of steps to it."""
+        count, (spread, curvature) = len(self.start), self.scale
+        size, radius = curvature * spread**2, 1.0
+        coef, intercept = np.r_[self.start, np.zeros(self.block.X.p)], 0.0
+        value, rows = self.objective(coef, intercept), self.linearized(self.start)
+        for steps in range(1, max_steps + 1):
+            b = coef[:count]
+            pull = np.sqrt(rows.X.squares(self.weight)[:count] / self.weight.sum())
+            # A radius of 1 lets each parameter move the predictions by one spread. One that moves nothing waits.
+            unit = np.divide(spread, pull, out=np.zeros(count), where=pull > 0)
+            unit = np.where(pull > 0, unit, np.abs(b) * (self.model.penalty is not None))
+            fit = self.step(rows, b, radius * unit)
+            trial = self.objective(fit.coef, fit.intercept)
+            promised, gained = value - fit.objective, value - trial
+            if gained > 0 or not np.isfinite(value):
+                coef, intercept, value = fit.coef, fit.intercept, trial
+                rows = self.linearized(coef[:count])
+            if promised <= min(tol * max(abs(value), 1e-4 * size), FLAT * size * radius):
+                fit = replace(fit, model=self.model, coef=coef, intercept=intercept, objective=value)
+                return self._finish(replace(fit, duals=fit.duals[:-1], rank=None), rows, pull), steps
+            used = (np.abs(fit.coef[:count] - b) / np.where(unit > 0, unit, np.inf)).max()
+            if gained < 0.25 * promised:
+                radius = max(used, radius / 100) / 4
+            elif gained > 0.75 * promised:
+                radius = max(radius, 2.5 * used)
+            if radius < LEAST_RADIUS:
+                raise SolverError(f"No step improves on b = {brief(coef[:count])}, yet it is not optimal. {ADVICE}")
+        raise SolverError(
+            f"The fit did not converge in max_steps={max_steps}, and ended at b = {brief(coef[:count])}. "
+            f"There may be no finite optimum. {ADVICE}"
+        )
+
+    def _finish(self, fit: Fit, rows: Block, pull: Array) -> Fit:
+        if fit.is_free and not pull.all():
+            name = fit.labels()[0][int(pull.argmin())]
+            raise SolverError(f"f does not depend on {name} at b = {brief(fit.coef[: len(pull)])}. {ADVICE}")
+        rows = rows.weighted_only().offset_removed()
+        return with_sandwich(fit, rows, lambda: measure(rows, gram=True))
