@@ -23,6 +23,10 @@ class Constraint(Part):
 
     box: ClassVar[Any] = None
     """`box(shape)`: the lower and upper limit of each flattened entry, if the set is a box."""
+    order: ClassVar[Any] = None
+    """`order(loss)`: the outputs from lowest to highest, if it keeps their predictions in that order."""
+    points: ClassVar[Any] = None
+    """Once bound, the design on whose rows that order holds, or None for the training rows."""
 
     def expr(self, b: cp.Expression) -> Any:
         """A list of CVXPY constraints on b."""
@@ -35,6 +39,9 @@ class Constraint(Part):
     def dual(self, values: list[Any], shape: Shape) -> Any:
         """This constraint's entry in `Fit.duals`, from the dual values of its CVXPY constraints."""
         return values
+
+    def require_fit_for(self, loss: Any) -> None:
+        """Raise an `InputError` if this constraint has no meaning under that loss."""
 
     def bind(self, columns: Columns) -> Self:
         """This constraint with column names resolved to positions, and sizes checked."""

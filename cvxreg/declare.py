@@ -10,6 +10,7 @@ from cvxreg.arrays import Array, Shape, by_row
 from cvxreg.cones.compile import with_unique_ids
 from cvxreg.constraints import Bounds, Constraint
 from cvxreg.data.dataset import Dataset
+from cvxreg.data.design import Design
 from cvxreg.data.inputs import require_finite
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
@@ -49,9 +50,7 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
     b = cp.Variable(data.shape, name="coef")
     b0 = cp.Variable(data.outputs, name="intercept") if model.intercept else cp.Constant(np.zeros(data.outputs))
     lam = cp.Parameter(nonneg=True, value=model.lam, name="lam")
-    prediction = block.X.matrix @ b
-    if model.intercept:
-        prediction += np.ones((block.X.n, 1)) @ cp.reshape(b0, (1, -1), order="C") if data.outputs else b0
+    prediction = _predict(block.X, b, b0 if model.intercept else None)
     if block.offset is not None:
         prediction += block.with_offset(np.zeros(prediction.shape))
     objective = model.loss.declare(prediction, block.y, np.ones(block.X.n) if block.weight is None else block.weight)
@@ -77,9 +76,19 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
         limits.append(expression <= t)
         auxiliary += own
     constraints = [*limits, *(made for each in others for made in each.declare(b)), *auxiliary]
+    for each in others:
+        if each.order is not None and len(order := each.order(model.loss)) > 1:
+            at = prediction if each.points is None else _predict(each.points, b, b0 if model.intercept else None)
+            constraints.append(at[:, order[:-1]] <= at[:, order[1:]])
     if model.intercept and model.loss.shift_invariant:
         constraints.append(cp.sum(b0) == 0)
     return Declaration(cp.Problem(cp.Minimize(objective), constraints), b, b0, lam, budgets, tuple(limits))
+
+
+def _predict(X: Design, b: cp.Variable, b0: cp.Expression | None) -> cp.Expression:
+    if b0 is None:
+        return X.matrix @ b
+    return X.matrix @ b + (np.ones((X.n, 1)) @ cp.reshape(b0, (1, -1), order="C") if b0.ndim else b0)
 
 
 def box_of(constraints: Any, shape: Shape) -> tuple[Array, Array]:

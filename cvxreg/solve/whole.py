@@ -1,8 +1,9 @@
 """The whole problem as one cone program: for losses that state no shortcut, named solvers, and as a last resort."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import cvxpy as cp
 import numpy as np
@@ -13,9 +14,12 @@ from cvxreg.cones.compile import Declared, compile_function
 from cvxreg.cones.program import Entries, Program, stack
 from cvxreg.data.rows import Block
 from cvxreg.solve.inner.conic import Conic
+from cvxreg.solve.kinked.ordering import Cuts, Ordering, orderings_of, record_duals
+from cvxreg.solve.kinked.pieces import Kinked
 from cvxreg.solve.method import Method
 from cvxreg.solve.newton import Newton
 from cvxreg.solve.objective import Objective
+from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 
 
@@ -45,10 +49,23 @@ class Whole(Method):
 
     inner: Conic
     last: Answer | None = None
+    orderings: Sequence[Ordering] = ()
+
+    @classmethod
+    def of(cls, problem: Problem, tol: float, solver: str | None = None) -> Self:
+        """The method for a problem, with one of CVXPY's solvers if it is named."""
+        whole = cls(problem.objective, Conic(problem.regularizer, tol, solver), tol)
+        whole.orderings = orderings_of(problem)
+        return whole
+
+    @cached_property
+    def cuts(self) -> list[Cuts]:
+        """Every row of each ordering."""
+        return [ordering.cuts(None, 0) for ordering in self.orderings]
 
     @cached_property
     def loss_program(self) -> tuple[Program, Array]:
-        """The loss over all rows, and its variables' sizes."""
+        """The rows that order the levels and the loss over all rows, and their variables' sizes."""
         objective, loss = self.objective, self.objective.loss
 
         def declare(eta: cp.Expression, block: Block) -> Declared:
@@ -58,7 +75,12 @@ class Whole(Method):
                 eta + base if base.any() else eta, block.y, objective.row_weight * weights
             ), []
 
-        return over_rows(objective, declare)
+        program, sizes = over_rows(objective, declare)
+        if self.orderings:
+            kinks = Kinked.join([each.kinks for each in self.cuts])
+            both = kinks.A.shape[1]
+            program = replace(stack([kinks.program(both), replace(program, shared=both)]), shared=program.shared)
+        return program, sizes
 
     def solve(self, points: Points) -> Found:
         return Found.join([self._solve(points.one(place)) for place in range(len(points))])
@@ -80,6 +102,7 @@ class Whole(Method):
             except Unsolved:
                 if objective.loss.escapes is not None:  # on a flat tail the cone residuals prove too little
                     raise
+        record_duals(self.orderings, self.cuts, found, self.last.y)
         found.intercepts = self._intercepts(self.last.x)[None]
         found.losses, found.residuals = objective.values(found.coefs, found.intercepts), found.errors
         return found

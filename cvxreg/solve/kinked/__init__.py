@@ -1,6 +1,5 @@
-from collections.abc import Iterator
-from typing import Any
+"""Piecewise-linear losses: row screening around a smoothed pilot, and a dense interior-point method."""
 
+from cvxreg.solve.kinked.routes import kinked_routes
 
-def kinked_routes(problem: Any, points: Any, solver: str, tol: float) -> Iterator[Any]:
-    return iter(())
+__all__ = ["kinked_routes"]

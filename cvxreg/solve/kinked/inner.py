@@ -1,0 +1,122 @@
+"""Inner solvers that minimise some `Pieces` plus the regularizer."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from cvxreg.arrays import Array, soft_threshold
+from cvxreg.cones.checked import Unsolved
+from cvxreg.cones.program import NONNEG, ZERO, Cones, Entries, Program, stack
+from cvxreg.solve.inner.base import Incapable
+from cvxreg.solve.inner.conic import Conic
+from cvxreg.solve.kinked.interior import newton_step
+from cvxreg.solve.kinked.joined import Joined
+from cvxreg.solve.kinked.pieces import Pieces, Solution
+from cvxreg.solve.objective import Evaluation, Objective
+from cvxreg.solve.records import Found, Points, objects
+from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING, Regularizer
+
+
+class Cone(Conic):
+    """Takes any regularizer, as a cone program."""
+
+    def minimize(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Solution:
+        """The checked minimiser. `spread` is the typical size of the predictions."""
+        count, size = pieces.kinks.A.shape
+        loss = pieces.program(self.regularizer.size if self.entries is None else len(self.entries))
+        sizes = np.concatenate([spread / pieces.scale, np.full(loss.n - size, spread)])
+        found, self.last = self.solve_with(loss, sizes, pieces.slope * spread, point, None if count else self.last)
+        return Solution(self.last.x[:size], pieces.kinks.below + self.last.y[:count], found)
+
+    def approach(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Array:
+        """A rough minimiser."""
+        return self.minimize(pieces, point, guess, spread).z
+
+
+class InteriorPoint(Cone):
+    """Takes linear and quadratic programs. Absolute values become kinks, and linear constraints infinite kinks."""
+
+    def __init__(self, regularizer: Regularizer, tol: float) -> None:
+        super().__init__(regularizer, tol)
+        self.name, self.tol = "interior point", tol
+        forms = [term and term.structure(regularizer.shape) for term in regularizer.terms]
+        if not all(form is None or form.is_polyhedral_quadratic for form in forms):
+            raise Incapable("a linear or quadratic program, and this has a group norm")
+        self.forms = {place: forms[place] for place in (FIXED, MOVING) if regularizer.terms[place] is not None}
+        if None in self.forms.values():
+            self.forms, rest = {}, regularizer
+        else:
+            rest = replace(regularizer, terms=(None, None, *regularizer.terms[BUDGETS:]))
+        self.rest = Cone(rest, tol) if rest.constraints or any(rest.terms) else None
+        """What CVXPY has to compile."""
+        if self.rest is not None:
+            linear = self.rest._program(Points(np.ones(1), np.ones((1, rest.budget_count))))[0].cones.kind <= NONNEG
+            if not linear.all():
+                raise Incapable("a linear or quadratic program, and a penalty or constraint needs other cones")
+        self.cheap = self.rest is None and all(form.is_entrywise for form in self.forms.values())
+
+    def restrict(self, entries: Array, previous: Self | None) -> Self:
+        smaller = super().restrict(entries, previous)
+        smaller.rest = self.rest and self.rest.restrict(entries, None)
+        return smaller
+
+    @cached_property
+    def _matrices(self) -> list[tuple[int, Program]]:
+        """For each stated term, the rows whose absolute values it sums, and its Hessian."""
+        made, size = [], self.regularizer.size
+        for place, form in self.forms.items():
+            D, P = Entries.of(form.l1_matrix()), Entries.of(2 * form.quadratic_matrix())
+            count = int(D.row.max(initial=-1)) + 1
+            made.append((place, Program(size, np.zeros(size), P, D, np.zeros(count), Cones.of(ZERO, count))))
+        return made
+
+    def imbalance(self, found: Found, evaluation: Evaluation, points: Points) -> Array:
+        l1, l2 = (
+            sum(getattr(form, name) * _strength(place, points) for place, form in self.forms.items())
+            for name in ("l1", "l2")
+        )
+        gradients = evaluation.gradients + 2 * l2 * found.coefs
+        return np.where(found.coefs == 0, soft_threshold(gradients, l1), gradients + l1 * np.sign(found.coefs))
+
+    def test(self, found: Found, evaluation: Evaluation, points: Points, objective: Objective) -> Array:
+        if self.cheap:
+            return self.imbalance(found, evaluation, points)
+        return super().test(found, evaluation, points, objective)
+
+    def _regularizer_at(self, point: Points) -> tuple[Program, Array, Array]:
+        """The regularizer's rows, compiled ones first; each row's greatest slope; and the budgets' rows."""
+        size = self.regularizer.size if self.entries is None else len(self.entries)
+        own, limits = self.rest._program(point) if self.rest else (Program(size, np.zeros(size)), np.zeros(0, int))
+        parts, steepest = [own], [np.full(own.m, np.inf)]
+        for place, part in self._matrices:
+            if strength := _strength(place, point):
+                part = part if self.entries is None else part.select(self.entries, np.ones(part.m, bool), size)
+                used = np.bincount(part.A.row, minlength=part.m) > 0
+                parts.append((part if used.all() else part.select(np.arange(size), used, size)).times(strength))
+                steepest.append(np.full(parts[-1].m, strength))
+        return stack(parts) if len(parts) > 1 else own, np.concatenate(steepest), limits
+
+    def approach(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Array:
+        if self.rest is None and not self.forms and not len(pieces.kinks.knot):
+            return newton_step(pieces, guess)
+        joined = Joined(pieces, *self._regularizer_at(point), spread)
+        return joined.approach(guess)[: len(guess)]
+
+    def minimize(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Solution:
+        program, steepest, limits = self._regularizer_at(point)
+        joined = Joined(pieces, program, steepest, limits, spread)
+        z, slopes, error = joined.minimize(guess)
+        if not error <= self.tol:
+            raise Unsolved(f"The interior point method left an optimality residual of {error:.1e}")
+        z, y = z[: len(guess)], slopes[joined.first :]
+        multipliers = np.where(limits >= 0, y[limits], 0.0)
+        found = Found(z[None, : program.shared], multipliers[None], np.array([error]), np.ones(1, bool))
+        if self.rest is not None and self.entries is None and self.regularizer.constraints:
+            found.duals = objects([self.rest._duals(y)])
+        return Solution(z, slopes[: joined.first], found)
+
+
+def _strength(place: int, point: Points) -> float:
+    return float(point.lams[0]) if place == MOVING else 1.0

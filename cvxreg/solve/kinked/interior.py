@@ -1,0 +1,142 @@
+"""Mehrotra's predictor-corrector method for kinks plus a quadratic, on dense normal equations.
+
+For check loss alone this is the Frisch-Newton method of Portnoy and Koenker (1997). Each kink has a slope u between
+its two limits. `room` holds the distances from u to those, and `parts` the positive and negative parts of the
+residual; at the optimum their products are 0.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cvxreg.arrays import TINY, Array
+from cvxreg.data.design import Dense, Design
+from cvxreg.solve.kinked.pieces import Pieces, design_of
+
+MOST_STEPS = 80
+TO_BOUNDARY = 0.9995
+SIDES = np.array([[-1.0], [1.0]])
+ILL_CONDITIONED = 1e-9
+RANK_TOLERANCE = 1e-11
+
+
+class Guess(NamedTuple):
+    """Where a full Newton step aims."""
+
+    z: Array
+    slopes: Array
+    active: Array
+    """The kinks whose residual is on its way to 0."""
+    doubt: float
+    """From 0, if every kink has clearly taken a side, to 1/2."""
+    progress: float
+    """The duality gap relative to what is at stake."""
+
+
+def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]:
+    """The iterates from `z`, for pieces of unit scale. Kinks from `loose` on may have huge or infinite slopes.
+
+    Those are cut to `cap` times what the rest can push with, which leaves the solution unchanged if it is enough.
+    """
+    A, knot, below, above = pieces.kinks
+    push = pieces.slope + np.abs(pieces.linear).max()
+    limit = push * np.where((below[loose:] == 0) | (above[loose:] == 0), 1e5 * cap, cap)
+    below = np.concatenate([below[:loose], np.maximum(below[loose:], -limit)])
+    above = np.concatenate([above[:loose], np.minimum(above[loose:], limit)])
+    X, Q, residual = design_of(A), pieces.quadratic, A @ z - knot
+    slopes, room, parts = _centred_start(residual, below, above, loose, push, pieces.slope * pieces.move)
+    pull = pieces.linear if Q is None else pieces.linear + Q @ z
+    basis = _whitening(X, Q)
+    if basis is not None:
+        X, pull, Q = Dense(A @ basis), pull @ basis, None if Q is None else basis.T @ Q @ basis
+    A, first, unit = X.matrix, np.vdot(room, parts), pieces.slope * pieces.move
+    for _ in range(MOST_STEPS):
+        gap, ratios = np.vdot(room, parts), parts / room
+        weights = 1 / (ratios[0] + ratios[1])
+        root = _factor(X.gram(weights) if Q is None else X.gram(weights) + Q)
+        if root is None or not 1e-20 * unit < gap < 1e12 * first:
+            return
+        pulled = weights * residual
+        step = lapack.dpotrs(root, -pull - (slopes + pulled) @ A)[0]
+        change = pulled + weights * (A @ step)
+        shrink = SIDES * change / room
+        # In this step the relative changes of room and part add to -1, and show which one tends to 0 (Tapia).
+        least = np.minimum(shrink[0], shrink[1])
+        doubt = 0.5 - np.abs(least + 0.5).min()
+        yield Guess(z + (step if basis is None else basis @ step), slopes + change, least > -0.5, doubt, gap / unit)
+
+        fall = -1 - shrink
+        dual, primal = _lengths(shrink, fall, Q is not None, 1.0)
+        left = np.vdot(room * (1 + dual * shrink), parts * (1 + primal * fall))
+        aim = ((left / gap) ** 3 * gap / room.size) / room - parts * shrink * fall
+        pulled = weights * (residual - aim[0] + aim[1])
+        step = lapack.dpotrs(root, -pull - (slopes + pulled) @ A)[0]
+        moved = A @ step
+        change = pulled + weights * moved
+        shrink = SIDES * change / room
+        fall = aim / parts - 1 - shrink
+        dual, primal = _lengths(shrink, fall, Q is not None, TO_BOUNDARY)
+        slopes, residual = slopes + dual * change, residual + primal * moved
+        room, parts = room * (1 + dual * shrink), parts * (1 + primal * fall)
+        z = z + primal * (step if basis is None else basis @ step)
+        pull = pull if Q is None else pull + primal * (Q @ step)
+
+
+def newton_step(pieces: Pieces, z: Array) -> Array:
+    """The minimiser of pieces that have a quadratic and no kinks."""
+    assert pieces.quadratic is not None
+    root = _factor(pieces.quadratic.copy())
+    return z if root is None else z - lapack.dpotrs(root, pieces.linear + pieces.quadratic @ z)[0]
+
+
+def _factor(matrix: Array) -> Array | None:
+    """The Cholesky factor of a semidefinite matrix, whose diagonal is raised in place as little as will do."""
+    diagonal = matrix.diagonal().copy()
+    diagonal[diagonal == 0] = diagonal.max() or 1.0
+    for shift in (1e-15, 1e-13, 1e-10, 1e-7):
+        matrix.flat[:: len(matrix) + 1] = diagonal * (1 + shift)
+        root, failed = lapack.dpotrf(matrix, clean=False)
+        if not failed:
+            return root
+    return None
+
+
+def _lengths(shrink: Array, fall: Array, equal: bool, share: float) -> tuple[float, float]:
+    """The dual and primal step lengths, given relative changes. With a quadratic they must be equal."""
+    dual, primal = (share / max(share, -float(each.min())) for each in (shrink, fall))
+    return (min(dual, primal),) * 2 if equal else (dual, primal)
+
+
+def _centred_start(
+    residual: Array, below: Array, above: Array, loose: int, push: float, gap: float
+) -> tuple[Array, Array, Array]:
+    """Slopes of moderate size, with rooms and parts whose products are all equal."""
+    low, high = below.copy(), above.copy()
+    low[loose:], high[loose:] = below[loose:].clip(-push), above[loose:].clip(None, push)
+    width = high - low
+    product = max(gap, width[:loose] @ np.abs(residual[:loose]) / 2) / len(residual) + TINY
+    far = np.abs(residual) * width / product
+    near = 2 * width / (2 + far + np.hypot(2, far))
+    slopes = np.where(residual > 0, high - near, low + near)
+    room = np.where(residual > 0, [near, width - near], [width - near, near])
+    room += [above - high, low - below]
+    return slopes, room, product / room
+
+
+def _whitening(X: Design, Q: Array | None) -> Array | None:
+    """Variables in which nearly dependent columns are orthonormal, since normal equations square the condition."""
+    if not isinstance(X, Dense):
+        return None
+    bend = np.zeros((X.p, X.p)) if Q is None else Q
+    own = np.sqrt(bend.diagonal())
+    bend = bend / (own + (own == 0)) / (own + (own == 0))[:, None]
+    gram = X.gram() + bend
+    root, failed = lapack.dpotrf(gram)
+    if not failed and lapack.dpocon(root, np.abs(gram).sum(0).max())[0] > ILL_CONDITIONED:
+        return None
+    rows = X.matrix if Q is None else np.concatenate([X.matrix, Q / (np.abs(Q).max(1) + TINY)[:, None]])
+    _, values, vectors = np.linalg.svd(np.linalg.qr(rows, "r"), full_matrices=False)
+    kept = values > RANK_TOLERANCE * values[0]
+    return vectors[kept].T / values[kept] if kept.any() else None

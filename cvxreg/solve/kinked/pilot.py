@@ -1,0 +1,132 @@
+"""A rough fit, from Newton steps on a loss whose kinks are rounded off over a shrinking band."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from cvxreg.arrays import TINY, Array
+from cvxreg.data.moments import measure
+from cvxreg.data.rows import Rows
+from cvxreg.solve.kinked.layout import Layout
+from cvxreg.solve.kinked.pieces import design_of
+from cvxreg.solve.kinked.rows import KinkedRows, with_reach
+
+DIRECTIONS = 6
+MOST_STEPS = 25
+MARGIN = 1.3
+"""The band that is kept is this much wider than the part of it that is rounded."""
+
+Step = Callable[[Array, Array, Array, float], Array]
+"""`step(linear, quadratic, z, move)` roughly minimises a quadratic plus the regularizer, from z."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass tells about the columns."""
+
+    rows: Rows
+    """With their reach."""
+    count: int
+    gram: Array
+    """The mean cross-products of one output's columns."""
+    least_squares: Array
+
+    @classmethod
+    def of(cls, rows: Rows, layout: Layout) -> "Survey":
+        """Measure rows that know their kinks."""
+        moments, predictor, width = measure(rows, gram=True), layout.predictor, layout.predictor.width
+        assert moments.gram is not None
+        p, scale = len(predictor.gain), layout.scale[::width]
+        gain = np.append(predictor.gain, np.ones(len(scale) - p))
+        mean = np.append(moments.mean[:p] - predictor.centre, np.ones(len(scale) - p)) * gain
+        gram, pull = mean * mean[:, None], mean[:, None] * moments.mean[p:]
+        gram[:p, :p] += moments.gram[:p, :p] * gain[:p] * gain[:p, None] / moments.weight
+        pull[:p] += moments.gram[:p, p:] * gain[:p, None] / moments.weight
+        values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
+        kept = values > 1e-13 * values[-1]
+        white = vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]
+        few = white
+        if white.shape[1] > DIRECTIONS:
+            mix = np.random.default_rng(0).standard_normal((white.shape[1], DIRECTIONS))
+            few = white @ (mix / np.linalg.norm(mix, axis=0))
+        few = few.T * gain * np.sqrt(moments.count / moments.weight / max(few.shape[1], 1))
+        reach = partial(with_reach, few[:, :p], few[:, p:].sum(1) - few[:, :p] @ predictor.centre)
+        gram += np.diag(1e-12 * scale**2)
+        return cls(rows.transform(reach), moments.count, gram, (white @ (white.T @ pull)).ravel())
+
+
+def smooth(
+    rows: KinkedRows, linear: Array, layout: Layout, gram: Array, z: Array, target: float, step: Step
+) -> tuple[Array, Array]:
+    """A fit, and for each output the half-width of a band around it that holds about `target` kinks.
+
+    The slopes of the rounded loss balance at that fit, so the exact problem on the band has a solution.
+    """
+    width, alive = len(rows.knot), rows.above > rows.below
+    stiffness = np.maximum(-rows.below, rows.above) * (MARGIN / rows.reach)
+    nearness = np.where(alive, 1 / rows.reach, np.nan)
+    residuals = rows.residuals(layout, z)
+    band = _first_band(np.abs(residuals) * nearness, alive, target)
+    floor, before, stalls = 1e-9 * band, np.inf, 0
+    for _ in range(MOST_STEPS):
+        bend = stiffness / band
+        unclipped = bend * residuals
+        slopes = np.minimum(np.maximum(unclipped, rows.below), rows.above)
+        inside = (slopes == unclipped) & alive
+        hessian = np.zeros((len(z), len(z)))
+        for k in range(width):
+            hessian[k::width, k::width] = _hessian(rows, layout, gram, bend[k], np.flatnonzero(inside[k]))
+        gradient = linear + layout.backward(rows.X, slopes)
+        change = step(gradient - hessian @ z, hessian, z, float(band.mean())) - z
+        if not np.isfinite(change).all():
+            break
+        moved = layout.forward(rows.X, change)
+        length = _search(rows, unclipped, slopes, bend * moved, moved, change @ hessian @ change)
+        z, residuals = z + length * change, residuals + length * moved
+        counts = (np.abs(residuals) * nearness <= band).sum(1, keepdims=True)
+        each = change.reshape(-1, width)
+        distance = np.sqrt(np.abs(((gram @ each) * each).sum(0)))[:, None] / band
+        if distance.max() < 0.35:
+            stalls += counts.sum() > 0.8 * before  # tied rows stay in the band however narrow it gets
+            if (counts <= 1.3 * target).all() or stalls == 2:
+                break
+            before = counts.sum()
+        band = np.maximum(band * np.maximum(target / (counts + 1), 1.2 * distance).clip(0.25, 1.0), floor)
+        band *= np.where(counts < target / 2, 1.5, 1.0)
+    return z, band
+
+
+def _first_band(distances: Array, alive: Array, target: float) -> Array:
+    """Wide enough for a good share of the kinks."""
+    bands = []
+    for own, mask in zip(distances, alive, strict=True):
+        some = np.sort(own[mask][:: mask.sum() // 500 + 1])
+        share = min(max(0.3, target / (mask.sum() + 1)), 0.99)
+        bands.append((some[int(share * len(some))] or some.mean() or 1.0) if len(some) else 1.0)
+    return np.array(bands)[:, None]
+
+
+def _hessian(rows: KinkedRows, layout: Layout, gram: Array, bend: Array, inside: Array) -> Array:
+    """One output's Hessian, with a little of what it would be on average, since few rows may define it."""
+    count, weights = len(inside), bend[inside]
+    if not count:
+        return gram * (bend.max() + TINY)
+    own = design_of(layout.bordered(rows.X.rows(inside))).gram(weights)
+    return own + gram * (weights.sum() * 0.5 * len(gram) / (count + len(gram)))
+
+
+def _search(rows: KinkedRows, unclipped: Array, slopes: Array, rate: Array, moved: Array, expected: float) -> float:
+    """A step length at which the slope along the step has risen by little more than the model expects of a full one.
+
+    By the optimality of the step, the objective then falls. This needs no value of the penalty.
+    """
+    length = 1.0
+    for _ in range(20):
+        after = np.minimum(np.maximum(unclipped + length * rate, rows.below), rows.above)
+        rise = np.vdot(after - slopes, moved)
+        if not rise > 1.3 * expected:
+            break
+        length *= max(expected / rise, 0.2)
+    return length

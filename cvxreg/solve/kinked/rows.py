@@ -1,0 +1,134 @@
+"""Rows that know their kinks, and the passes over them that screening needs. Each function sees one block."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxreg.arrays import EPS, Array
+from cvxreg.data.rows import Block
+from cvxreg.losses import Loss
+from cvxreg.solve.kinked.layout import Layout
+from cvxreg.solve.kinked.pieces import Kinked, design_of, stack_rows
+
+
+@dataclass(frozen=True)
+class KinkedRows(Block):
+    """A block with one kink for each output and row. A kink whose two slopes are 0 has been screened out."""
+
+    _: KW_ONLY
+    knot: Array
+    """In the linear predictor without the offset. Like the slopes, it has shape (K, n)."""
+    below: Array
+    above: Array
+    """With the row's weight and the loss's factor."""
+    reach: Array
+    """How strongly each row can steer the fit, as a multiple of the average."""
+
+    @classmethod
+    def of(cls, loss: Loss, factor: float, width: int, block: Block) -> "KinkedRows":
+        """The kinks of a loss on a block. Its y becomes the knots."""
+        n, outputs = block.X.n, loss.outputs(block.y)
+        knot, below, above = loss.kinks(block.y)
+        if block.offset is not None:
+            knot = knot - block.with_offset(np.zeros((n, *outputs)))
+        scale = factor if block.weight is None else factor * block.weight.reshape(n, *[1] * len(outputs))
+        knot, below, above = (
+            np.broadcast_to(each, (n, *outputs)).reshape(n, width).T for each in (knot, below * scale, above * scale)
+        )
+        return cls(block.X, knot.T, block.weight, knot=knot, below=below, above=above, reach=np.broadcast_to(1.0, n))
+
+    @classmethod
+    def join(cls, parts: list["KinkedRows"]) -> "KinkedRows":
+        """Several blocks as one."""
+        if len(parts) == 1:
+            return parts[0]
+        names = ("knot", "below", "above", "reach")
+        joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in names}
+        return cls(design_of(stack_rows([part.X.matrix for part in parts])), joined["knot"].T, **joined)
+
+    def some(self, rows: Array, factors: Array) -> "KinkedRows":
+        """These rows, with their slopes multiplied."""
+        knot, below, above = self.knot[:, rows], self.below[:, rows] * factors, self.above[:, rows] * factors
+        return KinkedRows(self.X.rows(rows), knot.T, knot=knot, below=below, above=above, reach=self.reach[rows])
+
+    def residuals(self, layout: Layout, z: Array) -> Array:
+        """How far each prediction lies above its knot."""
+        return layout.forward(self.X, z) - self.knot
+
+    def value(self, residuals: Array) -> float:
+        """The loss."""
+        return float(np.maximum(self.below * residuals, self.above * residuals).sum())
+
+    def kinks(self, layout: Layout) -> tuple[Kinked, Array]:
+        """The kinks that are left as rows over z, output by output, and which they are."""
+        alive, width = self.above > self.below, len(self.knot)
+        parts = [
+            layout.contrast(self.X if own.all() else self.X.rows(np.flatnonzero(own)), mix)
+            for own, mix in zip(alive, np.eye(width), strict=True)
+        ]
+        return Kinked(stack_rows(parts), self.knot[alive], self.below[alive], self.above[alive]), alive
+
+
+def with_reach(directions: Array, shifts: Array, block: KinkedRows) -> KinkedRows:
+    """Half of the reach is the row's leverage, estimated from its products with a few whitened directions."""
+    products = block.X.predict(directions)
+    products += shifts[:, None]
+    return replace(block, reach=0.5 + 0.5 * block.weigh(np.einsum("ij,ij->j", products, products)))
+
+
+def sample(rate: float, block: KinkedRows) -> KinkedRows:
+    """Rows drawn in proportion to their reach, so that rare columns are seen, and weighted to stand for all."""
+    chance = rate * block.reach
+    rows = np.flatnonzero(np.random.default_rng(0).random(block.X.n) < chance)
+    return block.some(rows, 1 / np.minimum(chance[rows], 1.0))
+
+
+class Selection(NamedTuple):
+    """The kinks near a fit, and the gradient of all others."""
+
+    rows: KinkedRows
+    linear: Array
+
+
+@dataclass(frozen=True)
+class Band:
+    """Kinks within width * reach ** power of one fit, and those that `later` fits put on another side."""
+
+    layout: Layout
+    centre: Array
+    width: Array
+    power: float
+    later: tuple[Array, ...] = ()
+
+    def sides(self, block: KinkedRows) -> tuple[Array, Array]:
+        """Which kinks are in the band, and which lie above it."""
+        residuals = block.residuals(self.layout, self.centre)
+        near, over = np.abs(residuals) <= self.width * block.reach**self.power, residuals > 0
+        for z in self.later:
+            near |= (block.residuals(self.layout, z) > 0) != over
+        return near & (block.above > block.below), over
+
+    def fixed_slopes(self, block: KinkedRows) -> tuple[Array, Array]:
+        """Which kinks are in the band, and the slopes that the others are held to."""
+        near, over = self.sides(block)
+        return near, (block.below + (block.above - block.below) * over) * ~near
+
+    def select(self, block: KinkedRows) -> Selection:
+        """The block's part of the screened problem."""
+        near, slopes = self.fixed_slopes(block)
+        rows = np.flatnonzero(near.any(0))
+        return Selection(block.some(rows, near[:, rows]), self.layout.backward(block.X, slopes))
+
+    def check(self, z: Array, block: KinkedRows) -> tuple[int, float]:
+        """How many kinks outside the band a fit puts on the wrong side by more than rounding, and its loss."""
+        near, over = self.sides(block)
+        residuals = block.residuals(self.layout, z)
+        wrong = np.nonzero(((residuals > 0) != over) & ~near & (block.above > block.below))
+        size = np.abs(block.knot[wrong]) + np.abs(z) @ self.layout.scale * np.sqrt(block.reach[wrong[1]])
+        return int((np.abs(residuals[wrong]) > 64 * EPS * size).sum()), block.value(residuals)
+
+
+def join_selections(parts: list[Selection]) -> Selection:
+    """The selections of several blocks as one."""
+    return Selection(KinkedRows.join([part.rows for part in parts]), np.sum([part.linear for part in parts], axis=0))

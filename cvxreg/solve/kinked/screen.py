@@ -1,0 +1,126 @@
+"""Solve on the rows near the fit, hold every other row to one side of its kink, and check those sides afterwards.
+
+This is the preprocessing of Portnoy and Koenker (1997). Holding a row to a side replaces its loss by a tangent,
+which lies below it. So a solution that leaves all those rows on their sides is optimal for the whole problem.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxreg.arrays import Array
+from cvxreg.cones.checked import Unsolved
+from cvxreg.data.rows import Rows
+from cvxreg.solve.kinked.inner import Cone
+from cvxreg.solve.kinked.layout import Layout
+from cvxreg.solve.kinked.pieces import Kinked, Pieces
+from cvxreg.solve.kinked.pilot import Survey, smooth
+from cvxreg.solve.kinked.rows import Band, KinkedRows, Selection, join_selections
+from cvxreg.solve.records import Found, Points
+
+MOST_ROUNDS = 12
+
+
+def rows_to_keep(columns: int) -> int:
+    """How many rows the exact problem should have for each output."""
+    return 12 * columns + 100
+
+
+class Outcome(NamedTuple):
+    """The exact solution on some rows."""
+
+    z: Array
+    found: Found
+    loss: float
+    slopes: Callable[[], Array]
+    """Gives the derivative that each kink takes, for rows in memory."""
+    cut_slopes: Array
+
+
+@dataclass(frozen=True)
+class Screen:
+    """One point's problem, on whichever rows it is given."""
+
+    layout: Layout
+    inner: Cone
+    point: Points
+    cuts: Kinked
+    """Constraints that involve the intercepts."""
+    spread: float
+
+    def exact(self, rows: KinkedRows, linear: Array, z: Array) -> Outcome:
+        """With every kink that is left."""
+        kinks, alive = rows.kinks(self.layout)
+        count, steps = len(kinks.knot), kinks.above - kinks.below
+        if not count:
+            raise Unsolved("No rows lie near the fit")
+        distances = np.sort(np.abs(kinks.A @ z - kinks.knot))
+        move = max(distances[count // 2], 1e-3 * distances[9 * count // 10]) or distances.mean() or self.spread
+        slope = float(steps.sum()) / len(alive) / 2
+        pieces = Pieces(Kinked.join([kinks, self.cuts]), linear, None, self.layout.scale, slope, move)
+        solution = self.inner.minimize(pieces, self.point, z, self.spread)
+        slopes = np.zeros(alive.shape)
+        slopes[alive] = solution.slopes[:count]
+        loss = rows.value(rows.residuals(self.layout, solution.z))
+        return Outcome(solution.z, solution.found, loss, lambda: slopes, solution.slopes[count:])
+
+    def pilot(self, survey: Survey, rows: KinkedRows, linear: Array, z: Array, target: float) -> tuple[Array, Array]:
+        """A rough fit, and the width of a band around it that holds about `target` rows."""
+        scale = self.layout.scale
+
+        def step(gradient: Array, hessian: Array, start: Array, move: float) -> Array:
+            slope = float((hessian.diagonal() / scale**2).max()) * move
+            pieces = Pieces(self.cuts, gradient, hessian, scale, slope, move)
+            return self.inner.approach(pieces, self.point, start, self.spread)
+
+        return smooth(rows, linear, self.layout, survey.gram, z, target, step)
+
+    def narrow(self, survey: Survey, rows: KinkedRows, linear: Array, z: Array) -> Outcome:
+        """For rows in memory: on a narrow band around a close pilot."""
+        target, count = rows_to_keep(len(survey.gram)), int((rows.above > rows.below).sum()) // len(rows.knot)
+        if count < 2 * target:
+            return self.exact(rows, linear, z)
+        z, width = self.pilot(survey, rows, linear, z, target)
+        return self._settle(rows, count, linear, Band(self.layout, z, width, 1.0), self.exact)
+
+    def wide(self, survey: Survey, drawn: KinkedRows, z: Array) -> Outcome:
+        """For any number of rows: on a wide band around the fit to a sample. Two passes are usually enough."""
+        nothing, share = np.zeros(len(z)), min(4 * np.sqrt(len(survey.gram) / drawn.X.n), 1.0)
+        z, _ = self.pilot(survey, drawn, nothing, z, drawn.X.n / 4)
+        distances = np.abs(drawn.residuals(self.layout, z)) / np.sqrt(drawn.reach)
+        width = np.quantile(distances, share, axis=1, keepdims=True, method="higher")
+        band = Band(self.layout, z, np.maximum(width, 1e-3 * distances.mean(1, keepdims=True)), 0.5)
+        return self._settle(survey.rows, survey.count, nothing, band, partial(self.narrow, survey))
+
+    def _settle(
+        self, rows: Rows, count: int, linear: Array, band: Band, solve: Callable[[KinkedRows, Array, Array], Outcome]
+    ) -> Outcome:
+        """Solve on the band. A few rows on the wrong side join it, and many make it wider."""
+        z = band.centre
+        for attempt in range(MOST_ROUNDS):
+            selection: Selection = rows.reduce(band.select, join_selections)
+            kept = int((selection.rows.above > selection.rows.below).sum()) // len(band.width)
+            try:
+                outcome = solve(selection.rows, linear + selection.linear, z)
+                wrong, loss = rows.total(partial(band.check, outcome.z))
+            except Unsolved:
+                if kept >= count or attempt >= 3:
+                    raise
+                wrong = np.inf
+            if not wrong:
+                return outcome._replace(loss=loss, slopes=partial(_all_slopes, rows, band, outcome))
+            if wrong <= kept:
+                band, z = replace(band, later=(*band.later, outcome.z)), outcome.z
+            if wrong > kept or attempt >= 2:
+                everything = kept > count / 4 or attempt == MOST_ROUNDS - 2 or (attempt == 2 and wrong == np.inf)
+                band = replace(band, width=np.full_like(band.width, np.inf) if everything else 3 * band.width)
+        raise Unsolved("The screened rows did not settle")
+
+
+def _all_slopes(rows: KinkedRows, band: Band, outcome: Outcome) -> Array:
+    near, slopes = band.fixed_slopes(rows)
+    slopes[:, near.any(0)] += outcome.slopes()
+    return slopes

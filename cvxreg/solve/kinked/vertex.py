@@ -1,0 +1,110 @@
+"""Finish an interior-point method exactly: solve on the guessed face, walk to one of its vertices, and check."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cvxreg.arrays import EPS, TINY, Array
+from cvxreg.data.design import Design
+from cvxreg.memory import require_memory
+from cvxreg.solve.kinked.interior import RANK_TOLERANCE, Guess
+from cvxreg.solve.kinked.pieces import Pieces, design_of
+
+ROUNDING = 64 * EPS
+
+
+class Face:
+    """The points at which some kinks' residuals are 0."""
+
+    def __init__(self, pieces: Pieces, active: Array) -> None:
+        A, size = pieces.kinks.A, len(pieces.linear)
+        rows = np.flatnonzero(active)
+        require_memory(32.0 * size * (len(rows) + size), "The tied rows")
+        matrix = design_of(A[rows]).dense()
+        packed, order, scales, _, _ = lapack.dgeqp3(matrix.T if len(rows) else np.zeros((size, 1)))
+        pivots = np.abs(packed.diagonal())
+        rank = int((pivots > RANK_TOLERANCE * pivots[0]).sum())
+        square = np.zeros((size, size), order="F")
+        square[:, : len(scales)] = packed[:, : len(scales)]
+        basis = lapack.dorgqr(square, scales, lwork=64 * size)[0]
+        self.rows, self.matrix = rows[order[:rank] - 1], matrix[order[:rank] - 1]
+        """Independent kinks that define the face."""
+        self.knot, self.triangle = pieces.kinks.knot[self.rows], np.asfortranarray(packed[:rank, :rank])
+        self.across, self.along = basis[:, :rank], basis[:, rank:]
+
+    def project(self, z: Array) -> Array:
+        """The nearest point of the face, refined once."""
+        for _ in range(2 if len(self.rows) else 0):
+            z = z + self.across @ lapack.dtrtrs(self.triangle, self.knot - self.matrix @ z, trans=1)[0]
+        return z
+
+    def slopes_for(self, force: Array) -> Array:
+        """The slopes of the defining kinks that produce this gradient, as far as they can."""
+        return lapack.dtrtrs(self.triangle, force @ self.across)[0] if len(self.rows) else np.zeros(0)
+
+
+def finish(pieces: Pieces, guess: Guess) -> tuple[Array, Array]:
+    """The point and the slopes that meet the optimality conditions, if the guess at the active kinks is right."""
+    A, knot, below, above = pieces.kinks
+    face, Q = Face(pieces, guess.active), pieces.quadratic
+    z, flat = face.project(guess.z), face.along
+    sides = np.where(guess.slopes - below < above - guess.slopes, below, above)
+    slopes = np.where(guess.active | np.isinf(sides), guess.slopes.clip(below, above), sides)
+    if Q is not None and flat.size:
+        z, flat = _minimize_along(pieces, z, slopes, flat)
+    elif flat.size:
+        z, active, flat = _walk(pieces, z, flat, guess.active)
+        z = Face(pieces, active).project(z - flat @ (z @ flat))
+    slopes[face.rows] -= face.slopes_for(_gradient(pieces, z, slopes))
+    return z, slopes.clip(below, above)
+
+
+def _gradient(pieces: Pieces, z: Array, slopes: Array) -> Array:
+    gradient = pieces.linear + slopes @ pieces.kinks.A
+    return gradient if pieces.quadratic is None else gradient + pieces.quadratic @ z
+
+
+def _minimize_along(pieces: Pieces, z: Array, slopes: Array, along: Array) -> tuple[Array, Array]:
+    """Newton's step within the face, refined once."""
+    bend = along.T @ pieces.quadratic @ along
+    inverse = np.linalg.pinv(bend, 1e-14, hermitian=True)
+    for _ in range(2):
+        z = z - along @ (inverse @ (_gradient(pieces, z, slopes) @ along))
+    return z, along
+
+
+def _walk(pieces: Pieces, z: Array, along: Array, active: Array) -> tuple[Array, Array, Array]:
+    """Move within an optimal face to the nearest kink until none is in reach. Returns the directions left free."""
+    A, active = pieces.kinks.A, active.copy()
+    residual, rates = A @ z - pieces.kinks.knot, A @ along
+    while along.size and (rate := rates[:, (steepest := np.abs(rates).max(0).argmax())]).any():
+        moving = np.flatnonzero((np.abs(rate) > 100 * RANK_TOLERANCE) & ~active)
+        if not len(moving):
+            break
+        lengths = -residual[moving] / rate[moving]
+        nearest = np.abs(lengths).argmin()
+        z, residual = z + lengths[nearest] * along[:, steepest], residual + lengths[nearest] * rate
+        active[moving[nearest]] = True
+        mirror = rates[moving[nearest]] / np.linalg.norm(rates[moving[nearest]])
+        mirror[0] += np.copysign(1.0, mirror[0])
+        along, rates = (each[:, 1:] - np.outer(each @ mirror, mirror[1:] / abs(mirror[0])) for each in (along, rates))
+    return z, active, along
+
+
+def residuals(pieces: Pieces, sizes: Design, z: Array) -> Array:
+    """Each kink's residual, and 0 where that is only rounding. `sizes` holds the absolute values of the rows."""
+    A, knot = pieces.kinks[:2]
+    residual = A @ z - knot
+    noise = ROUNDING * (sizes.matrix @ (np.abs(z) + max(np.abs(z).max(), pieces.move)) + np.abs(knot))
+    return np.where(np.abs(residual) <= noise, 0.0, residual)
+
+
+def error(pieces: Pieces, sizes: Design, z: Array, slopes: Array) -> float:
+    """The worse of the relative imbalance of the gradient, and the gap between the kinks and their tangents."""
+    below, above = pieces.kinks[2:]
+    bulk = np.abs(pieces.linear) + np.abs(slopes) @ sizes.matrix
+    bulk = bulk if pieces.quadratic is None else bulk + np.abs(pieces.quadratic) @ np.abs(z)
+    imbalance = (np.abs(_gradient(pieces, z, slopes)) - ROUNDING * bulk).max() / pieces.slope
+    residual = residuals(pieces, sizes, z)
+    steepest = np.where(residual > 0, above, np.where(residual < 0, below, slopes))
+    gap = (steepest - slopes) @ residual / (pieces.slope * pieces.move + TINY)
+    return float(np.nan_to_num(max(imbalance, gap, EPS), nan=np.inf))
