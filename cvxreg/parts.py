@@ -79,6 +79,13 @@ def number(value: Any, name: str, *, least: float = -math.inf) -> float:
     return float(value)
 
 
+def share(value: Any, name: str) -> float:
+    """Check that an argument lies between 0 and 1, ends included."""
+    if not 0 <= number(value, name) <= 1:
+        raise InputError(f"{name} is {value}, but must lie between 0 and 1.")
+    return float(value)
+
+
 def numbers(value: Any, name: str, *, least: float = -math.inf, infinite: bool = False) -> Array:
     """A private, read-only float copy of an array argument."""
     try:

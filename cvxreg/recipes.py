@@ -9,7 +9,7 @@ from typing import Any
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss, QuantileLoss, SquaredLoss
 from cvxreg.model import Model
-from cvxreg.parts import number
+from cvxreg.parts import number, share
 from cvxreg.penalties import L1, GroupL2, L2Squared, LatentGroupL2, Penalty, TotalVariation
 from cvxreg.results import Fit, Path
 
@@ -24,9 +24,7 @@ def _model(
 
 
 def _mix(l1_ratio: float, other: Penalty) -> Penalty:
-    if not 0 <= number(l1_ratio, "l1_ratio") <= 1:
-        raise InputError(f"l1_ratio is {l1_ratio}, but must lie between 0 and 1.")
-    return l1_ratio * L1() + (1 - l1_ratio) * other
+    return share(l1_ratio, "l1_ratio") * L1() + (1 - l1_ratio) * other
 
 
 def ols(**options: Any) -> Model:

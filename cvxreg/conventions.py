@@ -1,0 +1,244 @@
+"""Translate lambda to and from glmnet, scikit-learn, MATLAB and quantreg, so that a published fit can be reproduced.
+
+Each `from_` function returns the `Model` that has the other package's solution, and each `to_` function that
+package's arguments for a model. They take y, and any `sample_weight`, because the scale of a lambda can depend on the
+number of rows or on the spread of y.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvxreg.arrays import Array
+from cvxreg.constraints import Bounds
+from cvxreg.data import inputs
+from cvxreg.errors import InputError
+from cvxreg.losses import LogisticLoss, Loss, MultinomialLoss, PoissonLoss, QuantileLoss, SquaredLoss
+from cvxreg.model import Model
+from cvxreg.parts import brief, number, numbers, share
+from cvxreg.penalties import L1, L2Squared, Penalty
+
+_FAMILIES: dict[str, type[Loss]] = {
+    "gaussian": SquaredLoss,
+    "gaussian()": SquaredLoss,
+    "binomial": LogisticLoss,
+    "poisson": PoissonLoss,
+    "multinomial": MultinomialLoss,
+}
+
+
+class _Net(NamedTuple):
+    """The form that every translation goes through: mean loss + l1 |b|_1 + l2 |b|_2^2 / 2."""
+
+    l1: float
+    l2: float
+
+    @classmethod
+    def mixed(cls, lam: Any, ratio: Any, names: tuple[str, str] = ("lam", "alpha")) -> "_Net":
+        lam, ratio = number(lam, names[0], least=0), share(ratio, names[1])
+        return cls(lam * ratio, lam * (1 - ratio))
+
+    @classmethod
+    def of(cls, model: Model, n: float, losses: Any, package: str) -> "_Net":
+        if not isinstance(model, Model) or type(model.loss) not in losses or np.ndim(getattr(model.loss, "tau", 0)):
+            raise InputError(f"{package} has no counterpart of {brief(model)}: its loss differs.")
+        if model.constraints:
+            raise InputError(f"{package} takes no constraints. For a budget, use as_penalized(fit.multipliers[0]).")
+        total = np.zeros(2)
+        for term, strength in zip(model.terms, (model.lam, 1.0), strict=True):
+            if term is not None:
+                total += strength * _strengths(term, package)
+        return cls(*(total / (model.loss.factor * model.loss.row_weight(n) * n)).tolist())
+
+    @property
+    def lam(self) -> float:
+        return self.l1 + self.l2
+
+    @property
+    def ratio(self) -> float:
+        return self.l1 / self.lam if self.lam else 1.0
+
+    def model(self, loss: Loss, weights: Any = None, **options: Any) -> Model:
+        if not self.l1:
+            return Model(loss, L2Squared(weights), lam=self.l2 / 2, **options)
+        mixed = self.ratio * L1(weights) + (1 - self.ratio) / 2 * L2Squared(weights)
+        return Model(loss, mixed if self.l2 else L1(weights), lam=self.lam, **options)
+
+
+def _strengths(penalty: Penalty, package: str) -> Array:
+    """l1 and l2, if the penalty treats every column alike."""
+    try:
+        found = penalty.structure((2, 2))
+    except (AttributeError, IndexError, TypeError, ValueError):  # it refers to particular columns
+        found = None
+    if found is None or not found.is_entrywise or np.ndim(found.l1) or np.ndim(found.l2):
+        raise InputError(f"Only sums of unweighted L1() and L2Squared() translate to {package}, not {penalty!r}.")
+    return np.array([found.l1, 2 * found.l2])
+
+
+def _weights(y: Any, sample_weight: Any) -> Array:
+    inputs.require_aligned(y=y, sample_weight=sample_weight)
+    n = len(inputs.per_row(y, "y", None, labels=True))
+    return inputs.as_weights(1.0 if sample_weight is None else sample_weight, n)
+
+
+def _glmnet_spread(y: Any, sample_weight: Any, offset: Any, intercept: bool) -> float:
+    """glmnet's "gaussian" family divides y by this, which changes the meaning of the ridge part alone."""
+    if y is None:
+        raise InputError("y is missing. glmnet divides the ridge part of its penalty by the standard deviation of y.")
+    weight = _weights(y, sample_weight)
+    y = inputs.per_row(y, "y", None) - inputs.as_offset(0.0 if offset is None else offset, len(weight))
+    spread = float(np.sqrt(np.average((y - intercept * np.average(y, weights=weight)) ** 2, weights=weight)))
+    if not spread:
+        raise InputError("y is constant, which glmnet refuses.")
+    return spread
+
+
+def from_glmnet(
+    lam: float,
+    y: Any = None,
+    *,
+    alpha: float = 1.0,
+    family: str = "gaussian",
+    standardize: bool = True,
+    intercept: bool = True,
+    penalty_factor: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+) -> Model:
+    """The model of R's `glmnet(x, y, lambda=lam, ...)`, with glmnet's defaults.
+
+    `family` is "gaussian", "binomial", "poisson", "multinomial", or "gaussian()" for the family object, which does
+    not rescale y. Only "gaussian" with `alpha` < 1 needs y.
+    """
+    if family not in _FAMILIES:
+        raise InputError(f"family is {brief(family)}, but must be one of {', '.join(_FAMILIES)}.")
+    net = _Net.mixed(lam, alpha)
+    if family == "gaussian" and net.l2:
+        net = _Net(net.l1, net.l2 / _glmnet_spread(y, sample_weight, offset, intercept))
+    if penalty_factor is not None:
+        factors = numbers(penalty_factor, "penalty_factor", least=0)
+        if not factors.any():
+            raise InputError("penalty_factor is 0 for every column. At least one must be positive.")
+        penalty_factor = factors / factors.mean()
+    return net.model(_FAMILIES[family](), penalty_factor, standardize=standardize, intercept=intercept)
+
+
+def to_glmnet(model: Model, y: Any, *, sample_weight: Any = None, offset: Any = None) -> dict[str, Any]:
+    """The arguments with which R's `glmnet` fits the model."""
+    net = _Net.of(model, _weights(y, sample_weight).sum(), _FAMILIES.values(), "glmnet")
+    family = next(name for name, kind in _FAMILIES.items() if kind is type(model.loss))
+    if family == "gaussian" and net.l2:
+        net = _Net(net.l1, net.l2 * _glmnet_spread(y, sample_weight, offset, model.intercept))
+    options = {"standardize": model.standardize, "intercept": model.intercept}
+    return {"family": family, "lambda": net.lam, "alpha": net.ratio, **options}
+
+
+def from_sklearn(estimator: Any, y: Any, *, sample_weight: Any = None) -> Model:
+    """The model that a scikit-learn estimator fits.
+
+    It is a LinearRegression, Ridge, Lasso, ElasticNet, LogisticRegression, PoissonRegressor or QuantileRegressor, or
+    a fitted RidgeCV, LassoCV or ElasticNetCV.
+    """
+    name, n = type(estimator).__name__, float(_weights(y, sample_weight).sum())
+    given = getattr(estimator, "__dict__", {})
+    if name in ("RidgeCV", "LassoCV", "ElasticNetCV") and "alpha_" in given:
+        name, given = name.removesuffix("CV"), {"alpha": given["alpha_"], **given, "l1_ratio": given.get("l1_ratio_")}
+    loss: Loss = SquaredLoss()
+    match name:
+        case "LinearRegression":
+            net = _Net(0.0, 0.0)
+        case "Ridge":
+            net = _Net(0.0, number(given["alpha"], "alpha", least=0) / n)
+        case "Lasso" | "ElasticNet":
+            net = _Net.mixed(given["alpha"], 1.0 if name == "Lasso" else given["l1_ratio"], ("alpha", "l1_ratio"))
+        case "PoissonRegressor":
+            loss, net = PoissonLoss(), _Net(0.0, given["alpha"])
+        case "QuantileRegressor":
+            loss, net = QuantileLoss(given["quantile"]), _Net(given["alpha"], 0.0)
+        case "LogisticRegression":
+            loss, net = LogisticLoss() if len(np.unique(y)) == 2 else MultinomialLoss(), _logistic_net(given, n)
+        case _:
+            raise InputError(f"{brief(estimator)} cannot be translated. See help(from_sklearn) for those that can.")
+    return net.model(loss, intercept=given["fit_intercept"], constraints=[Bounds(0)] * given.get("positive", False))
+
+
+def _logistic_net(given: dict[str, Any], n: float) -> _Net:
+    if given["class_weight"] is not None:
+        raise InputError("class_weight cannot be translated. Fold it into sample_weight.")
+    if given["solver"] == "liblinear" and given["fit_intercept"]:
+        raise InputError('solver="liblinear" penalizes the intercept, which a Model never does. Use another solver.')
+    penalty = given.get("penalty", "")
+    ratio = {"l1": 1.0, "l2": 0.0}.get(penalty, given["l1_ratio"] or 0.0)
+    return _Net.mixed(0.0 if penalty is None else 1 / (n * given["C"]), ratio, ("1 / C", "l1_ratio"))
+
+
+def to_sklearn(model: Model, y: Any, *, sample_weight: Any = None) -> Any:
+    """An unfitted scikit-learn estimator for the model; with `standardize`, in a pipeline behind a scaler."""
+    from sklearn import linear_model as linear
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    n = float(_weights(y, sample_weight).sum())
+    net = _Net.of(model, n, (*_FAMILIES.values(), QuantileLoss), "scikit-learn")
+    match model.loss:
+        case SquaredLoss() if net.l1:
+            estimator = linear.ElasticNet(net.lam, l1_ratio=net.ratio) if net.l2 else linear.Lasso(net.l1)
+        case SquaredLoss():
+            estimator = linear.Ridge(n * net.l2) if net.l2 else linear.LinearRegression()
+        case PoissonLoss() if not net.l1:
+            estimator = linear.PoissonRegressor(alpha=net.l2)
+        case QuantileLoss(tau=tau) if not net.l2:
+            estimator = linear.QuantileRegressor(quantile=tau, alpha=net.l1)
+        case loss if loss.classifies and loss.shift_invariant == (len(np.unique(y)) > 2):
+            mix = {"l1_ratio": net.ratio, "solver": "saga"} if net.l1 else {}
+            estimator = linear.LogisticRegression(C=1 / (n * net.lam) if net.lam else np.inf, **mix)
+        case _:
+            raise InputError(
+                f"scikit-learn has no estimator for {model!r} on this y. Regressor or Classifier wraps it."
+            )
+    estimator.set_params(fit_intercept=model.intercept)
+    return make_pipeline(StandardScaler(with_mean=model.intercept), estimator) if model.standardize else estimator
+
+
+def from_matlab_ridge(k: float, y: Any) -> Model:
+    """The model of MATLAB's `ridge(y, X, k, 0)`, which standardizes with the divisor n - 1."""
+    net = _Net(0.0, number(k, "k", least=0) / max(len(_weights(y, None)) - 1, 1))
+    return net.model(SquaredLoss(), standardize=True)
+
+
+def to_matlab_ridge(model: Model, y: Any) -> float:
+    """The k with which MATLAB's `ridge(y, X, k, 0)` fits the model."""
+    n = len(_weights(y, None))
+    net = _Net.of(model, n, [SquaredLoss], "MATLAB's ridge")
+    if net.l1 or not model.intercept or (net.l2 and not model.standardize):
+        raise InputError(f"MATLAB's ridge fits only ridge(lam, standardize=True), with an intercept, not {model!r}.")
+    return net.l2 * (n - 1)
+
+
+def from_matlab_lasso(lam: float, *, alpha: float = 1.0, standardize: bool = True, intercept: bool = True) -> Model:
+    """The model of MATLAB's `lasso(X, y, Lambda=lam, Alpha=alpha)`, which standardizes only with an intercept."""
+    return _Net.mixed(lam, alpha).model(SquaredLoss(), standardize=standardize and intercept, intercept=intercept)
+
+
+def to_matlab_lasso(model: Model, y: Any, *, sample_weight: Any = None) -> dict[str, Any]:
+    """The arguments with which MATLAB's `lasso` fits the model."""
+    net = _Net.of(model, _weights(y, sample_weight).sum(), [SquaredLoss], "MATLAB's lasso")
+    if not net.ratio or (model.standardize and not model.intercept):
+        raise InputError(f"MATLAB's lasso needs an L1 term, and an intercept to standardize, so cannot fit {model!r}.")
+    return {"Lambda": net.lam, "Alpha": net.ratio, "Standardize": model.standardize, "Intercept": model.intercept}
+
+
+def from_quantreg(lam: float, y: Any, *, tau: float = 0.5) -> Model:
+    """The model of R's `rq(y ~ x, tau, method="lasso", lambda=lam)`, whose penalty is lam / 2 on the summed loss."""
+    strength = number(lam, "lam", least=0) / (2 * len(_weights(y, None)))
+    return Model(QuantileLoss(tau), L1(), lam=strength)
+
+
+def to_quantreg(model: Model, y: Any) -> dict[str, Any]:
+    """The arguments with which R's `rq` fits the model."""
+    n = len(_weights(y, None))
+    net = _Net.of(model, n, [QuantileLoss], "quantreg")
+    if net.l2 or model.standardize or not model.intercept:
+        raise InputError(f"quantreg's lasso has an intercept, no ridge term and no standardize, unlike {model!r}.")
+    return {"tau": vars(model.loss)["tau"], "method": "lasso", "lambda": 2 * n * net.l1}
