@@ -16,6 +16,7 @@ from cvxreg.estimators.parameters import changed, nested
 from cvxreg.model import Model
 from cvxreg.parts import brief
 from cvxreg.results import Fit
+from cvxreg.selection import cross_validate
 
 
 @contextmanager
@@ -71,6 +72,8 @@ class Estimator(BaseEstimator):
             raise InputError(f"{type(self).__name__} cannot use {self.model.loss!r}. {self._wrong_loss}")
         if self.cv is None and (self.lams is not None or groups is not None):
             raise InputError("lams and groups are for cross-validation, and would be ignored. Give cv= too.")
+        if self.refit not in ("min", "1se"):
+            raise InputError(f'refit is {brief(self.refit)}, but must be "min" or "1se".')
         inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
         X, y = self._features(X, reset=True), self._target(y)
         options = {"sample_weight": sample_weight, "offset": offset, "solver": self.solver, "tol": self.tol}
@@ -82,8 +85,8 @@ class Estimator(BaseEstimator):
     def _solve(self, X: Any, y: Array, groups: Any, options: dict[str, Any]) -> tuple[Any, Fit]:
         if self.cv is None:
             return None, self.model.fit(X, y, **options)
-        from cvxreg.selection import cross_validate
-
+        if np.size(y) == 1:
+            raise InputError("X has 1 sample, but cv needs rows to hold out. Give more rows, or cv=None.")
         choice = {name: getattr(self, name) for name in ("cv", "lams", "scoring", "refit", "n_jobs")}
         search = cross_validate(self.model, X, y, groups=groups, **choice, **options)
         return search, search.fit

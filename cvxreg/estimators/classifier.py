@@ -1,5 +1,6 @@
 """The scikit-learn classifier."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,13 @@ def _gives_probabilities(estimator: Estimator) -> bool:
     return getattr(type(estimator._loss), "mean", Loss.mean) is not Loss.mean
 
 
+def _labels(y: Any) -> Array:
+    """scikit-learn's metrics refuse numbers and booleans that are held as objects."""
+    labels = inputs.per_row(y, "y", None, labels=True)
+    numeric = labels.dtype.kind == "O" and all(isinstance(label, Real | np.bool_) for label in labels)
+    return np.array(labels.tolist()) if numeric else labels
+
+
 class Classifier(ClassifierMixin, Estimator):
     """Any model with a classification loss as a scikit-learn classifier.
 
@@ -32,7 +40,7 @@ class Classifier(ClassifierMixin, Estimator):
     _wrong_loss = "Give the model loss=LogisticLoss(), MultinomialLoss() or HingeLoss()."
 
     def _target(self, y: Any) -> Array:
-        labels = inputs.per_row(super()._target(y), "y", None, labels=True)
+        labels = _labels(super()._target(y))
         if labels.dtype.kind == "f":
             with as_input_errors():
                 check_classification_targets(labels)
@@ -41,8 +49,7 @@ class Classifier(ClassifierMixin, Estimator):
                 f"Only binary classification is supported. y has {count} classes, but {self._loss!r} takes two. "
                 "Use MultinomialLoss, or wrap this classifier in OneVsRestClassifier."
             )
-        # scikit-learn's metrics refuse numbers and booleans that are held as objects.
-        return labels if labels.dtype.kind != "O" or isinstance(labels[0], str) else np.array(labels.tolist())
+        return labels
 
     def _publish(self, fit: Fit) -> None:
         self.classes_ = np.array(fit.classes)
@@ -78,7 +85,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of labels predicted correctly."""
-        return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
+        return accuracy_score(_labels(y), self.predict(X, offset), sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
