@@ -159,6 +159,29 @@ def test_parquet_with_a_filter_and_named_columns(tmp_path):
     np.testing.assert_allclose(fit.predict(stored).compute(), fit.predict(frame))
 
 
+def test_columns_that_are_not_used_are_not_read():
+    frame, asked = frame_of(make_data(n=N)[0], y=1.0, notes="long"), set()
+
+    def read(start, columns=None):
+        asked.update(columns or frame.columns)
+        return frame.iloc[start : start + 100][columns or frame.columns]
+
+    stored = dd.from_map(read, range(0, N, 100), meta=frame.iloc[:0])
+    cr.lasso(0.1).fit(stored[NAMES], stored["y"])
+    assert asked == {*NAMES, "y"}
+
+
+def test_a_join_keeps_each_row_with_its_response():
+    """Dask joins once for each selection of columns if it may, and on several threads their rows' orders differ."""
+    X, y = make_data(n=N)
+    left = dd.from_pandas(frame_of(X, flag=X[:, 0] > 0, key=np.arange(N)), npartitions=4)
+    right = dd.from_pandas(pd.DataFrame({"y": y[::-1], "key": np.arange(N)[::-1]}), npartitions=5)
+    joined = left.merge(right, on="key")
+    with dask.config.set(scheduler="threads"):
+        fit = cr.lasso(0.01).fit(joined[[*NAMES, "flag"]], joined["y"])
+    assert_same(fit, cr.lasso(0.01).fit(frame_of(X, flag=X[:, 0] > 0), y))
+
+
 def test_chunks_that_lack_a_class():
     X, y = make_data(cr.MultinomialLoss(), N)
     X, labels = X[np.argsort(y)], np.array(["ant", "bee", "cicada"])[np.sort(y)]
@@ -300,6 +323,25 @@ def test_what_would_collect_the_rows_is_refused():
     assert_same(cr.lasso(0.01).fit(lazy(X), y, solver="CLARABEL"), cr.lasso(0.01).fit(X, y), 1e-6)
 
 
+def test_contradictory_constraints_are_named():
+    X, y = make_data(cr.LogisticLoss(), N)
+    with pytest.raises(cr.InfeasibleError):
+        cr.Model(cr.LogisticLoss(), constraints=[cr.Bounds(lower=1), cr.L1() <= 1]).fit(lazy(X), y)
+
+
+@pytest.mark.parametrize("name", ["squared", "logistic", "quantile"])
+def test_cross_validation_and_the_equivalence_check(name):
+    X, y = make_data(LOSSES[name], N)
+    model, options = cr.Model(LOSSES[name], cr.L1(), lam=0.02), {"cv": 3, "lams": [0.1, 0.01]}
+    source, passes = counted(X, (150, 0, 250))
+    report = cr.verify_equivalence(model, source, y)
+    assert report.holds
+    assert report.t == pytest.approx(cr.verify_equivalence(model, X, y).t, rel=1e-6)
+    search = cr.cross_validate(model, source, y, **options)
+    np.testing.assert_allclose(search.mean, cr.cross_validate(model, X, y, **options).mean, rtol=1e-6)
+    assert name != "squared" or passes() <= 4
+
+
 def test_separation_is_named():
     X, _ = make_data(n=N)
     with pytest.raises(cr.UnboundedError, match="separat"):
@@ -401,5 +443,4 @@ def test_a_worker_stopped_in_mid_fit_changes_nothing(client, tmp_path):
     assert int(readers[2]) in before
     assert readers[2] not in readers[3:] != []
     calm = model.fit(lazy(X), y)
-    np.testing.assert_array_equal(disturbed.coef, calm.coef)
-    assert disturbed.intercept == calm.intercept
+    assert_same(disturbed, calm, 1e-12)

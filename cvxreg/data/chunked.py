@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from cvxreg.data import inputs
 from cvxreg.data.chunks import Chunk, Chunks, MappedChunks, is_lazy, is_long_map, numbered
 from cvxreg.data.columns import Columns
-from cvxreg.data.rows import Block, Rows
+from cvxreg.data.rows import Block, Rows, chain, combine_some
 from cvxreg.data.survey import Survey, merge_surveys, read_block, survey_chunk, with_classes
 from cvxreg.data.validated import Dataset, Response
 from cvxreg.errors import InputError
@@ -26,10 +26,10 @@ class ChunkedRows(Rows):
     changes: tuple[Callable[[Block], Block], ...] = ()
 
     def map(self, function: Callable[[Block], T]) -> list[T]:
-        return self.chunks.fold(partial(_visit, self.read, self.changes, function), _chain)
+        return self.chunks.fold(partial(_visit, self.read, self.changes, function), chain)
 
     def reduce(self, function: Callable[[Block], T], combine: Callable[[list[T]], T]) -> T:
-        found = self.chunks.fold(partial(_visit, self.read, self.changes, function), partial(_combine_some, combine))
+        found = self.chunks.fold(partial(_visit, self.read, self.changes, function), partial(combine_some, combine))
         return combine(found)
 
     def transform(self, function: Callable[[Block], Block]) -> "ChunkedRows":
@@ -57,14 +57,6 @@ def _visit(
             return []
     with numbered(block.index):
         return [function(block)]
-
-
-def _chain(results: list[list[T]]) -> list[T]:
-    return [item for items in results for item in items]
-
-
-def _combine_some(combine: Callable[[list[T]], T], results: list[list[T]]) -> list[T]:
-    return [combine(found)] if (found := _chain(results)) else []
 
 
 def streams(X: Any) -> bool:

@@ -50,7 +50,7 @@ class Chunks(ABC):
     """How to bring X into memory."""
 
     def fold(self, function: Callable[[Chunk], T], combine: Callable[[list[T]], T]) -> T:
-        """One pass. The order of combining is fixed, so the result never depends on who computed what.
+        """One pass. The order of combining is fixed, whichever worker computes a chunk and whenever it finishes.
 
         An `InputError` travels as a value: the first in row order is raised, and no worker logs a failure.
         """

@@ -36,10 +36,11 @@ class DaskChunks(Chunks):
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self.lazy = {name: _whole_rows(name, value) for name, value in arguments.items() if is_lazy(value)}
+        if all(map(_keeps_order, self.lazy.values())):
+            self.lazy = {name: _projected(value) for name, value in self.lazy.items()}
         self.local = {name: value for name, value in arguments.items() if name not in self.lazy}
         self.pieces = {name: _pieces(value) for name, value in self.lazy.items()}
-        X, self.sizes = self.lazy["X"], None
-        self.example = np.zeros((1, *X.shape[1:]), X.dtype) if isinstance(X, da.Array) else X._meta.reindex([0])
+        self.example, self.sizes = _example(self.lazy["X"]), None
         matching = len({len(each.keys) for each in self.pieces.values()}) == 1
         known = all(each.sizes is not None for each in self.pieces.values())
         if known or not matching or any(length(value) is not None for value in self.local.values()):
@@ -104,15 +105,37 @@ def _visit(
 def _whole_rows(name: str, value: Any) -> Any:
     """The collection with no row split between chunks."""
     if not isinstance(value, da.Array):
-        if not hasattr(type(value), "simplify"):
+        if not hasattr(type(value), "memory_usage"):
             raise InputError(f"{name} is a lazy {type(value).__name__}. Pass a Dask array or data frame instead.")
-        # Unlike full optimization, this selects columns at the source but keeps X and y in the same partitions.
-        return value.simplify()
+        return value
     if value.ndim not in (1, 2):
         raise InputError(f"{name} has shape {value.shape}, but must have one row per observation.")
     if np.isnan(value.shape[1:]).any():
         value = value.copy().compute_chunk_sizes()
     return value.rechunk({1: -1}) if value.ndim == 2 else value
+
+
+def _keeps_order(value: Any) -> bool:
+    """Whether the rows come in the same order whichever columns are read. After a shuffle or join they need not."""
+    if isinstance(value, da.Array):
+        return True
+    from dask.dataframe.dask_expr._expr import Blockwise
+    from dask.dataframe.dask_expr.io import IO
+
+    return all(isinstance(step, Blockwise | IO) for step in value.expr.walk())
+
+
+def _projected(value: Any) -> Any:
+    """A frame that reads only its own columns from the source. Full optimization would also move its partitions."""
+    return value if isinstance(value, da.Array) else value.simplify()
+
+
+def _example(X: Any) -> Any:
+    if isinstance(X, da.Array) or X.ndim == 1:
+        return np.zeros((1, *X.shape[1:]))
+    # A missing value would make these types look like text. Objects are judged by their values, in each chunk.
+    numbers = {name: float for name, kind in X.dtypes.items() if kind in (bool, object)}
+    return X._meta.astype(numbers).reset_index(drop=True).reindex([0])
 
 
 def _pieces(value: Any) -> Pieces:
@@ -126,8 +149,8 @@ def _pieces(value: Any) -> Pieces:
 
 def _lengths(value: Any) -> Delayed:
     """The lazy length of each chunk. One column of a frame is enough for that."""
-    if not isinstance(value, da.Array) and value.ndim == 2:
-        value = value[value.columns[0]].simplify()
+    if not isinstance(value, da.Array) and value.ndim == 2 and _keeps_order(value):
+        value = _projected(value[list(value.columns[:1])])
     graph, parts, _ = _pieces(value)
     *keys, whole = _new_keys("count", len(parts) + 1)
     graph |= {key: Task(key, length, TaskRef(part)) for key, part in zip(keys, parts, strict=True)}

@@ -91,6 +91,7 @@ def _moments_about(block: Block, origin: Array | None, gram: bool) -> Moments:
     return Moments(X.n, weight, mean, squares, products)
 
 
+@np.errstate(all="ignore")  # the caller reports moments that are not finite
 def merge(parts: Sequence[Moments]) -> Moments:
     """The moments of the union, by the update of Chan, Golub and LeVeque. Parts of weight 0 are left out."""
     parts = [part for part in parts if part.weight > 0] or parts[:1]
@@ -101,5 +102,6 @@ def merge(parts: Sequence[Moments]) -> Moments:
     move = weights @ moves / weights.sum()
     apart = (moves - move) * np.sqrt(weights)[:, None]
     squares = sum((part.squares for part in parts), (apart * apart).sum(0))
-    gram = None if parts[0].gram is None else sum((part.gram for part in parts), apart.T @ apart)
+    grams = [part.gram for part in parts if part.gram is not None]
+    gram = sum(grams, apart.T @ apart) if len(grams) == len(parts) else None
     return Moments(sum(part.count for part in parts), float(weights.sum()), parts[0].mean + move, squares, gram)

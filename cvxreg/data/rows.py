@@ -1,7 +1,7 @@
 """The observations, as one block in memory or as many blocks that are visited in turn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -33,6 +33,16 @@ class Rows(ABC):
     def total(self, function: Callable[["Block"], tuple[Any, ...]]) -> tuple[Any, ...]:
         """The function's results, summed over the blocks term by term."""
         return self.reduce(function, _sum_terms)
+
+
+def chain(results: Iterable[list[T]]) -> list[T]:
+    """The lists, one after another."""
+    return [item for items in results for item in items]
+
+
+def combine_some(combine: Callable[[list[T]], T], results: list[list[T]]) -> list[T]:
+    """`combine` for results that are each a list of one, or empty where a block had no rows."""
+    return [combine(found)] if (found := chain(results)) else []
 
 
 def _sum_terms(results: list[tuple[Any, ...]]) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from cvxreg.data.chunks import Chunk, numbered
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Dense
 from cvxreg.data.moments import Moments, block_moments, merge
-from cvxreg.data.rows import Block
+from cvxreg.data.rows import Block, chain
 from cvxreg.data.validated import Response
 from cvxreg.errors import InputError
 
@@ -73,9 +73,7 @@ def survey_chunk(loss: Response, columns: Columns, chunk: Chunk) -> Survey:
 
 def merge_surveys(parts: list[Survey]) -> Survey:
     """The survey of consecutive chunks together."""
-    sizes, samples, moments, tallies = (
-        [item for items in field for item in items] for field in zip(*parts, strict=True)
-    )
+    sizes, samples, moments, tallies = map(chain, zip(*parts, strict=True))
     return Survey(
         sizes,
         samples and [_thinned(np.concatenate(samples))],
