@@ -1,5 +1,7 @@
 """Array types and the few array helpers that every layer uses."""
 
+from collections.abc import Sequence
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +41,14 @@ def sum_by(index: Array, values: Array, size: int) -> Array:
 def soft_threshold(values: Array, threshold: Array | float) -> Array:
     """Move each value toward 0 by `threshold`, stopping at 0."""
     return values - np.clip(values, -threshold, threshold)
+
+
+def extrapolate(knots: Sequence[float], values: Sequence[Array], at: float) -> Array | None:
+    """The polynomial through two or three values, or None if there are fewer or `at` is not just beyond them."""
+    if len(knots) < 2 or len(set(knots)) < len(knots) or not 0 < (at - knots[-1]) / (knots[-1] - knots[-2]) < 2.5:
+        return None
+    shares = [prod((at - b) / (a - b) for b in knots if b != a) for a in knots]
+    return sum((share * value for share, value in zip(shares[1:], values[1:], strict=True)), shares[0] * values[0])
 
 
 def read_only(values: Array) -> Array:

@@ -10,7 +10,7 @@ from cvxreg.arrays import Array
 from cvxreg.cones import backends
 from cvxreg.cones.backends import Attempt
 from cvxreg.cones.kinks import snap
-from cvxreg.cones.polish import SLACK, TIGHT, Point, dual_sizes, guess_states, polish
+from cvxreg.cones.polish import EXACT, SLACK, TIGHT, Point, Polisher, dual_sizes, guess_states
 from cvxreg.cones.program import NONNEG, PSD, SOC, ZERO, Cones, Entries, Program, stack
 from cvxreg.cones.residual import residual
 from cvxreg.cones.scaling import Scaled, affordable_sizes, natural_sizes, rescale
@@ -41,6 +41,8 @@ class Answer:
     error: float
     polished: bool
     solver: str
+    polisher: Polisher | None
+    """Kept for a neighbouring program, which usually has the same pattern."""
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,24 @@ class Units:
 
 
 def solve_checked(
-    program: Program, units: Units, tol: float, *, solver: str | None = None, start: Answer | None = None
+    program: Program,
+    units: Units,
+    tol: float,
+    *,
+    solver: str | None = None,
+    start: Answer | None = None,
+    draft: bool = False,
 ) -> Answer:
     """A solution whose recomputed optimality residual is at most `tol`; raises `Unsolved` otherwise.
 
     `solver` names one of CVXPY's solvers to use alone. `start` is the answer to a neighbouring program.
+    A `draft` is the first point within `tol`, with no effort spent on exact kinks.
     """
     blocks = program.cones.sizes[program.cones.kind[program.cones.starts] == PSD].astype(float)
     require_memory(
         BYTES_PER_ENTRY * (len(program.A.val) + len(program.P.val) + blocks @ blocks / 4), "The cone program"
     )
-    search = _Search(program, units, tol)
+    search = _Search(program, units, tol, draft, start and start.polisher)
     if start is not None and (len(start.x), len(start.y)) == (program.n, program.m):
         scaled = search.first
         y = start.y / (scaled.unit * scaled.rows.val)
@@ -100,8 +109,8 @@ def minimize_auxiliary(function: Program, coef: Array) -> Array:
 class _Search:
     """The attempts at one program, and the best answer so far."""
 
-    def __init__(self, program: Program, units: Units, tol: float) -> None:
-        self.program, self.units, self.tol = program, units, tol
+    def __init__(self, program: Program, units: Units, tol: float, draft: bool, polisher: Polisher | None) -> None:
+        self.program, self.units, self.tol, self.draft, self.polisher = program, units, tol, draft, polisher
         self.natural = natural_sizes(program, units.sizes, units.limits)
         sizes = affordable_sizes(program, self.natural, units.objective, units.limits)
         self.first = rescale(program, sizes, units.objective)
@@ -135,22 +144,28 @@ class _Search:
             return
         program = scaled.program
         shrunk = np.minimum(1.0, scaled.size / self.natural.size * (self.units.objective / scaled.unit))
-        point = polish(program, attempt.x, attempt.y, shrunk, rounds)
+        point = Point(attempt.x, attempt.y, np.inf)
+        if self.draft and rounds == COLD_ROUNDS:
+            point = Point(attempt.x, attempt.y, residual(program, attempt.x, attempt.y, shrunk))
+        if point.error > self.tol and not (program.cones.kind > SOC).any():
+            if self.polisher is None or not self.polisher.fits(program):
+                self.polisher = Polisher(program)
+            point = self.polisher.polish(program, point.x, point.y, shrunk, rounds, self.tol if self.draft else EXACT)
         exact = point.error <= min(POLISHED, self.tol)
-        if not exact:
+        if not exact and rounds == COLD_ROUNDS:
             raw = Point(attempt.x, attempt.y, residual(program, attempt.x, attempt.y, shrunk))
             point = min(point, raw, key=lambda each: each.error)
         self.rough = point.x * scaled.size
         x, polished = self.rough, False
-        if point.error < 1e-4:
+        if point.error < 1e-4 and not self.draft:
             on_kinks, snapped = self._snap(scaled, point, shrunk, 1e-10 if exact else 1e-5)
             if snapped.error <= self.tol:
                 x, point, polished = on_kinks, snapped, True
         self.least = min(self.least, point.error)
         rank = (not polished, point.error)
         if point.error <= self.tol and (self.best is None or rank < (not self.best.polished, self.best.error)):
-            self.best = Answer(x, scaled.restore_duals(point.y), point.error, polished, solver)
-            self.finished = exact and polished
+            self.best = Answer(x, scaled.restore_duals(point.y), point.error, polished, solver, self.polisher)
+            self.finished = self.draft or (exact and polished)
 
     def _snap(self, scaled: Scaled, point: Point, shrunk: Array, noise: float) -> tuple[Array, Point]:
         """The variables with their kinks made exact, in the original units and as a scaled point."""

@@ -12,7 +12,7 @@ SAME = 1e-9
 def snap(program: Program, x: Array, active: Array, noise: Array) -> Array:
     """Move each coefficient by at most its `noise` onto the kinks that the `active` rows describe.
 
-    No size is compared with a threshold to find them. A random direction is projected onto the face that the rows
+    No size is compared with a threshold to find them. A generic direction is projected onto the face that the rows
     leave free: a coefficient that cannot move along it is pinned, and two that move alike are fused.
     """
     x, d = x.copy(), program.shared
@@ -32,12 +32,13 @@ def snap(program: Program, x: Array, active: Array, noise: Array) -> Array:
 
 
 def _free_direction(A: Entries, n: int) -> Array:
-    """A random vector, projected onto the null space of the rows."""
+    """A vector of hashed, unrelated entries, projected onto the null space of the rows."""
     rows, index = np.unique(A.row, return_inverse=True)
     A = Entries(index, A.col, A.val / max_by(index, np.abs(A.val), len(rows))[index])
-    rhs = np.concatenate([np.random.default_rng(0).uniform(1, 2, n), np.zeros(len(rows))])
+    rhs = np.concatenate([1 + np.sin(np.arange(1, n + 1)) * 43758.5453 % 1, np.zeros(len(rows))])
     # Rows scaled up make the factorization's shift negligible even along long chains of differences.
-    system = Saddle(Entries.diagonal(np.ones(n)), A._replace(val=100 * A.val), n, np.zeros(len(rows)))
+    system = Saddle(Entries.diagonal(np.ones(n)), A, n, len(rows))
+    system.set_values(np.ones(n), 100 * A.val, np.zeros(len(rows)))
     return system.solve(rhs, 1e-12)[:n]
 
 

@@ -5,10 +5,11 @@ solution of a neighbouring problem.
 """
 
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array, max_by
+from cvxreg.arrays import TINY, Array, max_by, sum_by
 from cvxreg.cones.program import SOC, ZERO, Entries, Program
 from cvxreg.cones.residual import residual
 from cvxreg.cones.saddle import Saddle
@@ -43,59 +44,78 @@ def guess_states(program: Program, slack: Array, y: Array, sizes: Array) -> Arra
     return np.where(kind == ZERO, TIGHT, np.where(kind > SOC, CURVED, state))
 
 
-def polish(program: Program, x: Array, y: Array, shrunk: Array, rounds: int) -> Point:
-    """The best point that at most `rounds` Newton steps reach from (x, y)."""
-    best = Point(x, y, np.inf)
-    if (program.cones.kind > SOC).any() or not (np.isfinite(x).all() and np.isfinite(y).all()):
-        return best
-    sizes = dual_sizes(program)
-    previous = None
-    for _ in range(rounds):
+class Polisher:
+    """Newton's method on faces of programs that share one pattern of nonzeros."""
+
+    def __init__(self, program: Program) -> None:
+        A, cones = program.A, program.cones
+        self.pattern = (program.P.row, program.P.col, A.row, A.col, cones.kind, cones.head)
+        self.head = cones.starts[cones.index]
+        # On a curved cone each tail row borrows the head row's entries, and the head row borrows all of theirs.
+        inside = (cones.kind == SOC)[A.row]
+        tails, heads = np.flatnonzero(inside & ~cones.head[A.row]), np.flatnonzero(inside & cones.head[A.row])
+        counts = cones.sizes[cones.index[A.row[heads]]] - 1
+        lent = heads.repeat(counts)
+        borrowers = A.row[lent] + 1 + np.arange(len(lent)) - (counts.cumsum() - counts).repeat(counts)
+        self.source, self.through = np.concatenate([tails, lent]), np.concatenate([A.row[tails], borrowers])
+        rows = np.concatenate([A.row, self.head[A.row[tails]], borrowers])
+        self.rows = Entries(rows, np.concatenate([A.col, A.col[self.source]]), rows)
+        self.system = Saddle(program.P, self.rows, program.n, program.m)
+
+    def fits(self, program: Program) -> bool:
+        """Whether a program has this pattern."""
+        A, cones = program.A, program.cones
+        pattern = (program.P.row, program.P.col, A.row, A.col, cones.kind, cones.head)
+        return len(self.system.shift) == program.n + program.m and all(map(np.array_equal, pattern, self.pattern))
+
+    def polish(self, program: Program, x: Array, y: Array, shrunk: Array, rounds: int, goal: float) -> Point:
+        """The best point that at most `rounds` steps reach from (x, y), stopping at the residual `goal`."""
+        best, sizes = Point(x, y, np.inf), dual_sizes(program)
         slack = program.slack(x)
         state = guess_states(program, slack, y, sizes)
-        settled = previous is not None and (state == previous).all()
-        try:
-            x, y = _newton_step(program, x, y, slack, state, sizes)
-        except RuntimeError:  # qdldl met a zero pivot
-            break
-        error, before = residual(program, x, y, shrunk), best.error
-        if error < before:
-            best = Point(x, y, error)
-        if error <= EXACT or not np.isfinite(error) or (settled and before < 1e-9 and error > 0.3 * before):
-            break
-        previous = state
-    return best
+        for count in range(rounds):
+            try:
+                x, y = self._step(program, x, y, slack, state, sizes)
+            except RuntimeError:  # qdldl met a zero pivot
+                break
+            slack, previous = program.slack(x), state
+            state = guess_states(program, slack, y, sizes)
+            changed = (state != previous)[program.cones.index]
+            if count + 1 < rounds and np.abs(y / sizes[program.cones.index] - slack)[changed].max(initial=0) > 1e-6:
+                continue
+            error, before = residual(program, x, y, shrunk), best.error
+            if error < before:
+                best = Point(x, y, error)
+            if error <= goal or not np.isfinite(error) or (before < 1e-9 and error > 0.3 * before):
+                break
+        return best
 
+    def _step(
+        self, program: Program, x: Array, y: Array, slack: Array, state: Array, sizes: Array
+    ) -> tuple[Array, Array]:
+        """One step of sequential quadratic programming on the guessed face.
 
-def _newton_step(program: Program, x: Array, y: Array, slack: Array, state: Array, sizes: Array) -> tuple[Array, Array]:
-    """One step of sequential quadratic programming on the guessed face.
+        A curved cone s0 = |s| has the unit normal w = s/|s|. It gives the equality s0 = w's, and its curvature
+        enters as the soft rows s - s0 w = 0 of stiffness y0/s0, which keep the system sparse and quasi-definite.
+        """
+        cones, head = program.cones, self.head
+        row_state, size = state[cones.index], sizes[cones.index]
+        kept, tail = row_state != SLACK, (row_state == CURVED) & ~cones.head
+        give, normal = 1.0 - kept, np.zeros(program.m)
+        if tail.any():
+            outward = tail * (slack - y / size)
+            length, lead = cones.tail_norms(outward)[cones.index], y[head] / size - slack[head]
+            normal = outward / (length + TINY)
+            give += tail * ((length - lead) / (size * np.abs(length + lead) + 1e-14 * length + TINY))
 
-    A curved cone s0 = |s| has the unit normal w = s/|s|. It gives the equality s0 = w's, and its curvature enters
-    as the soft rows s - s0 w = 0 of stiffness y0/s0, which keep the system sparse and quasi-definite.
-    """
-    cones, A = program.cones, program.A
-    row_state, head = state[cones.index], cones.starts[cones.index]
-    kept, tail = row_state != SLACK, (row_state == CURVED) & ~cones.head
-    y = np.where(kept, y, 0.0)
-    give, normal = np.zeros(program.m), np.zeros(program.m)
-    if tail.any():
-        outward = np.where(tail, slack - y / sizes[cones.index], 0.0)
-        length = cones.tail_norms(outward)[cones.index]
-        normal = outward / (length + TINY)
-        lead = y[head] / sizes[cones.index] - slack[head]
-        multiplier, radius = sizes[cones.index] * (length + lead) / 2, (length - lead) / 2
-        give = np.where(tail, radius / (multiplier + TINY), 0.0).clip(0, 1e14)
-        y = np.where(tail, 0.0, y)
-        # Rows become T @ rows, with T = I - (w on the head's row) - (w on the head's column).
-        members = np.flatnonzero(tail)
-        mixing = Entries(head[members], members, -normal[members])
-        T = Entries.join([Entries.diagonal(np.ones(program.m)), mixing, mixing.transposed()])
-        A = Entries.of(T.csc(program.m, program.m) @ A.csc(program.m, program.n))
-        slack = T.dot(slack, program.m)
-    rows = A.where(kept[A.row])
-    rows = rows._replace(row=(np.cumsum(kept) - 1)[rows.row])
-    force = program.P.dot(x, program.n) + program.q + A.transposed().dot(y, program.n)
-    rhs = np.concatenate([-force, slack[kept]])
-    step = Saddle(program.P, rows, program.n, give[kept]).solve(rhs, max(1e-16, 1e-14 * np.linalg.norm(rhs)))
-    y[kept] += step[program.n :]
-    return x + step[: program.n], T.dot(y, program.m) if tail.any() else y
+        def mixed(values: Array) -> Array:
+            return values - normal * values[head] - sum_by(head, normal * values, program.m)
+
+        y = y * (kept & ~tail)
+        entries = program.A.val * kept[program.A.row]
+        self.system.set_values(
+            program.P.val, np.concatenate([entries, -normal[self.through] * entries[self.source]]), give
+        )
+        rhs = np.concatenate([-program.force(x, mixed(y)), kept * mixed(slack)])
+        step = self.system.solve(rhs, max(1e-16, 1e-13 * sqrt(rhs @ rhs)))
+        return x + step[: program.n], kept * mixed(y + step[program.n :])

@@ -1,9 +1,13 @@
 """Solve the saddle-point systems of equality-constrained quadratic programs, singular ones included."""
 
+from math import sqrt
+from typing import Any
+
 import numpy as np
 import qdldl
+import scipy.sparse as sp
 
-from cvxreg.arrays import Array
+from cvxreg.arrays import Array, sum_by
 from cvxreg.cones.program import Entries
 
 SHIFT = 1e-7
@@ -18,33 +22,50 @@ class Saddle:
     solution stays near 0, which keeps a corrected point near the solver's well-centred one.
     """
 
-    def __init__(self, P: Entries, A: Entries, n: int, give: Array) -> None:
-        size = n + len(give)
-        self.shift = np.concatenate([np.full(n, SHIFT), np.full(len(give), -SHIFT)])
-        diagonal = Entries.diagonal(self.shift - np.concatenate([np.zeros(n), give]))
-        upper = Entries.join([P.where(P.row <= P.col), Entries(A.col, A.row + n, A.val), diagonal])
-        self.factor = qdldl.Solver(upper.csc(size, size), upper=True)
-        self.upper, self.lower = upper, upper.where(upper.row != upper.col).transposed()
+    def __init__(self, P: Entries, A: Entries, n: int, m: int) -> None:
+        """Lay out the pattern, so that factoring other values on it costs no ordering."""
+        self.shift = np.concatenate([np.full(n, SHIFT), np.full(m, -SHIFT)])
+        self.in_upper, size = P.row <= P.col, n + m
+        rows = np.concatenate([P.row[self.in_upper], A.col, np.arange(size)])
+        cols = np.concatenate([P.col[self.in_upper], A.row + n, np.arange(size)])
+        keys, self.slots = np.unique(cols * size + rows, return_inverse=True)
+        starts = np.searchsorted(keys, np.arange(size + 1) * size)
+        self.upper = sp.csc_array((np.ones(len(keys)), keys % size, starts), shape=(size, size))
+        self.lower, self.diagonal = self.upper.T, starts[1:] - 1
+        self.factor: Any = None
+
+    def set_values(self, P: Array, A: Array, give: Array) -> None:
+        """Factor the system with these entries, in the order of the pattern's."""
+        diagonal = self.shift.copy()
+        diagonal[len(diagonal) - len(give) :] -= give
+        values = sum_by(self.slots, np.concatenate([P[self.in_upper], A, diagonal]), len(self.upper.data))
+        self.upper.data = self.lower.data = values
+        if self.factor is None:
+            self.factor = qdldl.Solver(self.upper, upper=True)
+        else:
+            self.factor.update(self.upper, upper=True)
+        # The shifted diagonal has served, and the two triangles share what remains.
+        values[self.diagonal] = (values[self.diagonal] - self.shift) / 2
 
     def _times(self, v: Array) -> Array:
-        return self.upper.dot(v, len(v)) + self.lower.dot(v, len(v)) - self.shift * v
+        return self.upper @ v + self.lower @ v
 
     def solve(self, rhs: Array, accuracy: float) -> Array:
         """Minimise the residual by generalized conjugate residuals, until it is below `accuracy` or stalls."""
         solution, rest = np.zeros(len(rhs)), rhs
         steps: list[tuple[Array, Array]] = []
         stalls = 0
-        while len(steps) < MAX_REFINEMENTS and stalls < 2 and (before := np.linalg.norm(rest)) > accuracy:
+        while len(steps) < MAX_REFINEMENTS and stalls < 2 and (before := sqrt(rest @ rest)) > accuracy:
             step = self.factor.solve(rest)
             image = self._times(step)
             for old_step, old_image in steps:
                 overlap = old_image @ image
                 step, image = step - overlap * old_step, image - overlap * old_image
-            length = np.linalg.norm(image)
+            length = sqrt(image @ image)
             if not length > 1e-9 * before:  # the rest lies outside the range: follow it, and let the caller see
                 return solution + step
             steps.append((step / length, image / length))
             amount = rest @ steps[-1][1]
             solution, rest = solution + amount * steps[-1][0], rest - amount * steps[-1][1]
-            stalls += bool(np.linalg.norm(rest) > 0.9 * before)
+            stalls += bool(sqrt(rest @ rest) > 0.9 * before)
         return solution

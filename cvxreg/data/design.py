@@ -9,7 +9,9 @@ import scipy.sparse as sp
 
 from cvxreg.arrays import Array, Matrix
 
-CHUNK_ENTRIES = 1 << 18
+CHUNK_ENTRIES = 1 << 16
+UNPACKED_PRODUCT = 900_000
+"""OpenBLAS multiplies products up to this size in place. For a few vectors, repacking X would double the time."""
 
 
 class Design(ABC):
@@ -23,6 +25,11 @@ class Design(ABC):
     def stored(self) -> int:
         """How many numbers are held."""
         return int(self.matrix.size)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether every entry is stored, so that `dense` costs no more memory."""
+        return self.stored == self.n * self.p
 
     def predict(self, coefs: Array) -> Array:
         """X b for each row b of `coefs`."""
@@ -57,8 +64,8 @@ class Design(ABC):
         """Each column's weighted sum of squares."""
 
     @abstractmethod
-    def gram(self, weights: Array | None = None, origin: Array | None = None, *, rough: bool = False) -> Array:
-        """(X - origin)' diag(weights) (X - origin) for nonnegative weights. `rough` allows single precision."""
+    def gram(self, weights: Array | None = None, origin: Array | None = None) -> Array:
+        """(X - origin)' diag(weights) (X - origin) for nonnegative weights."""
 
     @abstractmethod
     def cross(self, other: "Design", weights: Array | None) -> Array:
@@ -71,6 +78,15 @@ class Design(ABC):
 
 class Dense(Design):
     """A NumPy array in either memory order."""
+
+    def correlate(self, values: Array) -> Array:
+        step = UNPACKED_PRODUCT // values.size
+        if len(values) == 1 or step < 16 or step >= self.p or not self.matrix.flags.f_contiguous:
+            return values @ self.matrix
+        result, columns = np.empty((self.p, len(values))), values.T.copy()
+        for start in range(0, self.p, step):
+            np.matmul(self.matrix[:, start : start + step].T, columns, out=result[start : start + step])
+        return result.T.copy()
 
     def beside(self, other: Design) -> Design:
         return Dense(np.concatenate([self.matrix.T, other.matrix.T]).T)
@@ -85,12 +101,11 @@ class Dense(Design):
         X = self.matrix
         return np.einsum("ij,ij->j", X, X) if weights is None else np.einsum("i,ij,ij->j", weights, X, X)
 
-    def gram(self, weights: Array | None = None, origin: Array | None = None, *, rough: bool = False) -> Array:
+    def gram(self, weights: Array | None = None, origin: Array | None = None) -> Array:
         if weights is None and origin is None:
             return self.matrix.T @ self.matrix
-        X, unit = self._single if rough else (self.matrix, None)
-        root = None if weights is None else np.sqrt(weights).astype(X.dtype, copy=False)[:, None]
-        step = max(CHUNK_ENTRIES // max(self.p, 1), min(4 * self.p, 4096))
+        X, root = self.matrix, None if weights is None else np.sqrt(weights)[:, None]
+        step = max(CHUNK_ENTRIES // max(self.p, 1), min(8 * self.p, 4096))
         buffer, total = np.empty_like(X[:step]), np.zeros((self.p, self.p))
         for start in range(0, self.n, step):
             part = X[start : start + step]
@@ -100,14 +115,7 @@ class Dense(Design):
             if root is not None:
                 part = np.multiply(part, root[start : start + step], out=out)
             total += part.T @ part
-        return total if unit is None else total * unit * unit[:, None]
-
-    @cached_property
-    def _single(self) -> tuple[Array, Array]:
-        """The columns in single precision, divided by their norms so that no square overflows."""
-        unit = np.sqrt(self.squares(None))
-        unit[unit == 0] = 1.0
-        return np.multiply(self.matrix, 1 / unit, out=np.empty_like(self.matrix, np.float32), casting="same_kind"), unit
+        return total
 
     def cross(self, other: Design, weights: Array | None) -> Array:
         return self.matrix.T @ (other.matrix if weights is None else other.matrix * weights[:, None])
@@ -137,7 +145,7 @@ class Sparse(Design):
         squared = sp.csr_array((X.data * X.data, X.indices, X.indptr), shape=(self.p, self.n))
         return squared @ (np.ones(self.n) if weights is None else weights)
 
-    def gram(self, weights: Array | None = None, origin: Array | None = None, *, rough: bool = False) -> Array:
+    def gram(self, weights: Array | None = None, origin: Array | None = None) -> Array:
         moved = self if origin is None else self.shifted(origin)
         return moved.cross(moved, weights)
 

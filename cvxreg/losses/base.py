@@ -41,12 +41,16 @@ class Loss(Part):
 
     _shortcuts = (
         *("value", "derivatives", "kinks", "outer", "total", "escapes"),
-        *("is_squares", "of_residual", "floor", "shift_invariant"),
+        *("is_squares", "of_residual", "floor", "shift_invariant", "quantile_levels", "log_normalizer"),
     )
     __array_ufunc__ = None
 
     derivatives: ClassVar[Any] = None
     kinks: ClassVar[Any] = None
+    quantile_levels: ClassVar[Any] = None
+    """`quantile_levels()`: the level that each output estimates, which gives standard errors and intervals."""
+    log_normalizer: ClassVar[Any] = None
+    """`log_normalizer(y)`: what each row's loss lacks to be its negative log-likelihood, if it is one."""
     outer: ClassVar[Any] = None
     """`outer(m)`: the value and slope of an increasing function that is applied to the reduced loss m."""
     escapes: ClassVar[Any] = None

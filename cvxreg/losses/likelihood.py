@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, gammaln, logit, softmax
 
 from cvxreg.arrays import Array
 from cvxreg.errors import InputError
@@ -30,6 +30,9 @@ class LogisticLoss(TwoClassLoss):
         right = 1 / (1 + odds)
         wrong = odds * right
         return sign * wrong, wrong * right
+
+    def log_normalizer(self, y: Array) -> Array:
+        return np.zeros(len(y))
 
     def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
         return cp.multiply(2 * y - 1, direction)
@@ -63,6 +66,9 @@ class MultinomialLoss(Loss):
         second = -chance * chance[:, None]
         np.einsum("kki->ki", second)[:] += chance
         return chance.T - y, second.T
+
+    def log_normalizer(self, y: Array) -> Array:
+        return np.zeros(len(y))
 
     def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
         return cp.sum(cp.multiply(y, direction), axis=1, keepdims=True) - direction
@@ -100,6 +106,9 @@ class PoissonLoss(Loss):
     def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
         rate = self.mean(prediction)
         return rate - y, rate
+
+    def log_normalizer(self, y: Array) -> Array:
+        return gammaln(y + 1)
 
     def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
         return cp.hstack([-direction, cp.multiply(y > 0, direction)])

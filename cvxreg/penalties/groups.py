@@ -35,13 +35,23 @@ def resolve_groups(groups: Any, columns: Columns) -> dict[Hashable, Array]:
         if all(isinstance(item, str) or not isinstance(item, Iterable | slice) for item in items):
             return _by_label(items, columns)
         groups = dict(enumerate(items))
-    found = {label: columns.locate(members, f"Group {label!r}") for label, members in groups.items()}
+    found = {label: _locate(members, label, columns) for label, members in groups.items()}
     for label, places in found.items():
         if len(set(places.tolist())) < len(places):
             raise InputError(f"Group {label!r} names a column twice.")
     if not found:
         raise InputError("groups is empty. Give at least one group.")
     return found
+
+
+def _locate(members: Any, label: Hashable, columns: Columns) -> Array:
+    """Thousands of groups of plain indices are common, and need no look-up one by one."""
+    plain = columns.names is None and isinstance(members, list | range | np.ndarray) and len(members) > 0
+    if plain and (places := np.asarray(members)).dtype.kind == "i" and places.ndim == 1:
+        listed = places.tolist()
+        if min(listed) >= 0 and max(listed) < columns.count:
+            return places.astype(np.intp)
+    return columns.locate(members, f"Group {label!r}")
 
 
 def _by_label(labels: list[Any], columns: Columns) -> dict[Hashable, Array]:

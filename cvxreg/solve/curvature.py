@@ -12,8 +12,6 @@ from cvxreg.data.design import Design
 from cvxreg.memory import require_memory
 from cvxreg.solve.predictor import Predictor
 
-ROUGH_DAMPING = 1e-6
-
 
 def pair_weights(second: Array, width: int) -> dict[tuple[int, int], Array]:
     """For each pair of outputs k <= l, the rows' second derivatives: given as (n,), (n, K) or (n, K, K)."""
@@ -22,47 +20,70 @@ def pair_weights(second: Array, width: int) -> dict[tuple[int, int], Array]:
     return {(k, k): second if second.ndim == 1 else second[:, k] for k in range(width)}
 
 
-def bordered_hessian(X: Design, second: Array, width: int, *, rough: bool = False) -> Array:
-    """The Hessian in [b0; b] on the raw columns, with shape (p + 1, K, p + 1, K)."""
-    result = np.zeros((X.p + 1, width, X.p + 1, width))
+def _inside(X: Design, second: Array, width: int, first: int = 0) -> Array:
+    """The Hessian in b on the raw columns: all its rows, and its columns from those of X's column `first` on."""
+
+    def product(weights: Array) -> Array:
+        if first:
+            return X.cross(X.columns(slice(first, None)), weights)
+        low, high = weights.min(), weights.max()
+        if low == high:
+            return X.gram() * high
+        return X.gram(weights) if low >= 0 else -X.gram(-weights) if high <= 0 else X.cross(X, weights)
+
+    if width == 1:
+        return product(second.ravel())
+    result = np.zeros((X.p, width, X.p - first, width))
+    shared = product(second) if second.ndim == 1 else None
+    for (k, m), weights in pair_weights(second, width).items():
+        result[:, k, :, m] = result[:, m, :, k] = product(weights) if shared is None else shared
+    return result.reshape(X.p * width, -1)
+
+
+def _border(X: Design, second: Array, width: int) -> tuple[Array, Array]:
+    """On the raw columns: the second derivatives across b and b0, (p, K, K), and within b0, (K, K)."""
+    across, corner = np.zeros((X.p, width, width)), np.zeros((width, width))
     pairs = pair_weights(second, width)
-    sums = X.correlate(np.array(list(pairs.values())))
-    for ((k, m), weights), border in zip(pairs.items(), sums, strict=True):
-        block = result[:, k, :, m]
-        block[0, 0], block[0, 1:], block[1:, 0] = weights.sum(), border, border
-        for sign in (1, -1):
-            if (sign * weights > 0).any():
-                block[1:, 1:] += sign * X.gram(np.maximum(sign * weights, 0), rough=rough)
-        if k != m:
-            result[:, m, :, k] = block
-    return result
+    for ((k, m), weights), sums in zip(pairs.items(), X.correlate(np.array(list(pairs.values()))), strict=True):
+        across[:, k, m] = across[:, m, k] = sums
+        corner[k, m] = corner[m, k] = weights.sum()
+    return across, corner
+
+
+def hessian_sums(X: Design, second: Array, width: int) -> tuple[Array, ...]:
+    """All that one block of rows adds to a `Curvature`."""
+    return _inside(X, second, width), *_border(X, second, width)
+
+
+def scale_in_place(matrix: Array, gain: Array) -> None:
+    """Scale the trailing columns of a Hessian by `gain`, which is all ones unless the model standardizes."""
+    if (gain != 1).any():
+        matrix *= gain[len(gain) - matrix.shape[1] :]
+        matrix *= gain[:, None]
 
 
 class Curvature:
-    """The Hessian of a sum over rows, given each row's second derivative, or the summed `bordered_hessian`.
+    """The Hessian of a sum over rows, from each row's second derivative, or without X from the `hessian_sums`.
 
     The dense matrix is formed only if a solver asks for it.
     """
 
-    def __init__(
-        self, predictor: Predictor, X: Design | None, second: Any, *, bordered: Any = None, rough: bool = False
-    ) -> None:
-        self.predictor, self.X, self.second, self.rough = predictor, X, second, rough
-        self._bordered = bordered
+    def __init__(self, predictor: Predictor, X: Design | None, second: Any) -> None:
+        self.predictor, self.X, self.second = predictor, X, second
         self.size = predictor.size
+        self.lineage = object()
+        """Shared with the curvatures grown from this one, whose leading block it is."""
+        self._earlier = np.zeros((0, 0))
+
+    def grown(self, predictor: Predictor, X: Design) -> "Curvature":
+        """The same second derivatives over more columns. Only the new part of the matrix is computed."""
+        larger = Curvature(predictor, X, self.second)
+        larger.lineage, larger._earlier = self.lineage, vars(self).get("dense", self._earlier)
+        return larger
 
     @cached_property
     def _border(self) -> tuple[Array, Array]:
-        """On the raw columns: the second derivatives across b and b0, (p, K, K), and within b0, (K, K)."""
-        if self._bordered is not None:
-            return self._bordered[1:, :, 0, :], self._bordered[0, :, 0, :]
-        assert self.X is not None
-        width = self.predictor.width
-        across, corner = np.zeros((self.X.p, width, width)), np.zeros((width, width))
-        for (k, m), weights in pair_weights(self.second, width).items():
-            across[:, k, m] = across[:, m, k] = self.X.correlate(weights[None])[0]
-            corner[k, m] = corner[m, k] = weights.sum()
-        return across, corner
+        return self.second[1:] if self.X is None else _border(self.X, self.second, self.predictor.width)
 
     @cached_property
     def corner(self) -> Array:
@@ -91,15 +112,16 @@ class Curvature:
     def dense(self) -> Array:
         """The d x d matrix."""
         require_memory(32.0 * self.size**2, "The Hessian")
-        if self._bordered is None:
-            assert self.X is not None
-            self._bordered = bordered_hessian(self.X, self.second, self.predictor.width, rough=self.rough)
-        gain = np.repeat(self.predictor.gain, self.predictor.width)
-        matrix = self._bordered[1:, :, 1:, :].reshape(self.size, self.size) * gain
-        matrix *= gain[:, None]
-        if self.rough:
-            matrix.flat[:: self.size + 1] *= 1 + ROUGH_DAMPING
-        matrix -= self._raw_cross @ self.corner_inverse @ self._raw_cross.T
+        width, old = self.predictor.width, len(self._earlier)
+        new = self.second[0] if self.X is None else _inside(self.X, self.second, width, old // width)
+        scale_in_place(new, np.repeat(self.predictor.gain, width))
+        if self.predictor.centred:
+            new -= np.dot(self._raw_cross @ self.corner_inverse, self._raw_cross[old:].T)
+        if not old:
+            return new
+        matrix = np.empty((self.size, self.size))
+        matrix[:old, :old], matrix[:, old:], matrix[old:, :old] = self._earlier, new, new[:old].T
+        self._earlier = matrix
         return matrix
 
     @property
@@ -119,13 +141,20 @@ class Curvature:
         bent = np.einsum("ikl,il->ik", second, eta) if second.ndim == 3 else second.reshape(len(eta), -1) * eta
         return (self.X.correlate(bent.T) * self.predictor.gain).T.ravel()
 
+    @property
+    def has_root(self) -> bool:
+        """Whether the rows are at hand as one dense matrix."""
+        return self.X is not None and self.predictor.width == 1 and self.X.is_full
+
     def root(self) -> Array | None:
         """A dense F with F'F the matrix, where the rows give one more accurately or cheaply than the matrix does."""
         X = self.X
-        if X is None or self.predictor.width > 1 or X.stored < X.n * X.p:
+        if X is None or not self.has_root:
             return None
         centre = self._border[0][:, 0, 0] * self.corner_inverse[0, 0]
-        return (X.dense() - centre) * self.predictor.gain * np.sqrt(self.second.reshape(-1, 1))
+        root = X.dense() - centre
+        root *= np.sqrt(self.second.reshape(-1, 1))
+        return root if (self.predictor.gain == 1).all() else root * self.predictor.gain
 
     @cached_property
     def _entries(self) -> Entries:
@@ -162,6 +191,8 @@ class Quadratic:
     """The typical size of x * scale."""
     accuracy: float
     """The relative optimality residual that an iterative solver should reach."""
+    provisional: bool = False
+    """Whether another model is sure to follow, so that exact kinks are wasted on this one."""
 
     @cached_property
     def allowance(self) -> Array:

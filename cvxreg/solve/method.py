@@ -26,6 +26,12 @@ class Method(ABC):
 
     def __init__(self, objective: Objective, inner: Inner, tol: float) -> None:
         self.objective, self.inner, self.tol = objective, inner, tol
+        self.closeness = 0.3
+        """The size of the loss's derivatives at the last solution, as a share of their initial size."""
+
+    def sharpen(self) -> None:
+        """Solve more accurately from now on."""
+        self.tol /= 5
 
     @property
     def route(self) -> tuple[str, ...]:
@@ -49,7 +55,11 @@ class Method(ABC):
         """The same method on some columns. Those of `previous` come first, and it gives the warm start."""
         entries = flat_index(features, self.objective.predictor.width)
         objective = self.objective.restrict(features, previous and previous.objective)
-        return type(self)(objective, self.inner.restrict(entries, previous and previous.inner), self.tol)
+        smaller = type(self)(
+            objective, self.inner.restrict(entries, previous and previous.inner), (previous or self).tol
+        )
+        smaller.closeness = (previous or self).closeness
+        return smaller
 
     def evaluate_outside(self, found: Found, smaller: Self, part: Found) -> Evaluation:
         """The loss's gradient over all columns, at solutions `part` of a restricted method, embedded as `found`."""
@@ -70,11 +80,14 @@ class LeastSquares(Method):
     """The quadratic model of squared loss is exact, so the inner solver takes all points at once."""
 
     objective: Squares
-    batch = 10
+    batch = 17
 
     def attempt(self, points: Points) -> Found:
         objective = self.objective
-        zero, accuracy = np.zeros(objective.size), self.inner.accuracy(self.tol * CLOSEST_FIT, self.tol / 30)
+        zero, accuracy = (
+            np.zeros(objective.size),
+            self.inner.accuracy(self.tol * CLOSEST_FIT / 10, self.tol * self.closeness / 2),
+        )
         found = self.inner.solve(
             objective.model(objective.curvature, zero, objective.initial_gradient, accuracy), points
         )
@@ -85,6 +98,7 @@ class LeastSquares(Method):
         found = self.attempt(points)
         evaluation = self.objective.evaluate(found.coefs, found.intercepts)
         passed = self.record(found, evaluation, self.inner.imbalance(found, evaluation, points), points)
+        self.closeness = evaluation.slopes[-1] / self.objective.slope
         if passed.all() and not self.objective.delicate:
             return found
         each = [slice(place, place + 1) for place in range(len(points))]

@@ -1,11 +1,13 @@
 """Proximal Newton steps for any smooth loss."""
 
 from collections.abc import Callable
+from functools import cached_property
+from math import log
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from cvxreg.arrays import EPS, TINY, Array
+from cvxreg.arrays import EPS, TINY, Array, extrapolate
 from cvxreg.cones.checked import Unsolved
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.inner.base import Inner
@@ -14,7 +16,6 @@ from cvxreg.solve.objective import Evaluation, Objective, predictions
 from cvxreg.solve.records import Found, Points
 
 MOST_STEPS = 200
-WORTH_SINGLE_PRECISION = 5e6
 
 
 class State(NamedTuple):
@@ -26,23 +27,32 @@ class State(NamedTuple):
     curvature: Curvature
 
 
+class Solved(NamedTuple):
+    """An earlier point of the path: its position, and its intercepts, coefficients and their gradients in one array."""
+
+    where: float
+    numbers: Array
+
+
 class Newton(Method):
     """Minimises the loss's quadratic model plus the regularizer, and searches along the step.
 
-    Along a path it starts from an extrapolation of earlier solutions, and keeps an old Hessian for as long as the
-    extra steps cost less than a new one.
+    Along a path it extrapolates both the solution and its gradient from earlier points, which saves a pass, and
+    keeps an old Hessian for as long as the extra steps cost less than a new one.
     """
 
     steps = ("Newton",)
-    batch = 5
+    batch = 8
 
     def __init__(self, objective: Objective, inner: Inner, tol: float) -> None:
         super().__init__(objective, inner, tol)
-        self.solved: list[tuple[float, Array, Array]] = []
+        self.solved: list[Solved] = []
         self.start = np.zeros(objective.size), objective.start
         self.curvature: Curvature | None = None
         self.wasted = 0.0
+        """The steps that the current Hessian's age has cost."""
         self.damping = 1.0
+        self._slopes = np.ones(1)
         self.on_flat_tail: Callable[[], None] | None = None
         """Called when the steps look like an escape to infinity. None says that the regularizer rules that out."""
 
@@ -50,12 +60,15 @@ class Newton(Method):
         smaller = super().restrict(features, previous)
         smaller.on_flat_tail = self.on_flat_tail
         if previous is not None:
-            more = np.zeros(smaller.objective.size - previous.objective.size)
-            smaller.solved = [(where, np.concatenate([x, more]), b0) for where, x, b0 in previous.solved]
-            smaller.start, smaller.damping = (
-                (np.concatenate([previous.start[0], more]), previous.start[1]),
-                previous.damping,
-            )
+            more = smaller.objective.size - previous.objective.size
+            unknown = np.array([[0.0], [np.nan]]).repeat(more, axis=1)
+            smaller.solved = [Solved(where, np.hstack([numbers, unknown])) for where, numbers in previous.solved]
+            smaller.start = np.concatenate([previous.start[0], unknown[0]]), previous.start[1]
+            smaller.damping, smaller.wasted = previous.damping, previous.wasted
+            if previous.curvature is not None and previous.wasted < previous._hessian_cost / 2:
+                smaller.curvature = previous.curvature.grown(
+                    smaller.objective.predictor, smaller.objective.rows.collect("").X
+                )
         return smaller
 
     def evaluate_outside(self, found: Found, smaller: Self, part: Found) -> Evaluation:
@@ -63,117 +76,134 @@ class Newton(Method):
         etas = predictions(inside.predictor, inside.rows.collect(""), part.coefs, part.intercepts)
         return self.objective.evaluate_predictions(etas)
 
-    @property
+    @cached_property
     def _hessian_cost(self) -> float:
         """What a new Hessian costs, in steps. It is 0 where one should be formed at every step."""
-        block, size = self.objective.block, self.objective.size
-        if block is None or not self.inner.cheap or self.on_flat_tail is not None:
+        block, size, width = self.objective.block, self.objective.size, self.objective.predictor.width
+        if block is None or self.on_flat_tail is not None:
             return 0.0
-        step = 1.5e5 + block.X.stored / 2 + 10 * block.X.n * self.objective.predictor.width + size**2 / 2
-        return (2e5 + block.X.stored * size * (1 + self.objective.predictor.width) / 120 + size**3 / 100) / step
+        step = (2e5 if self.inner.cheap else 3e6) + block.X.stored * width**0.5 + 15 * block.X.n * width + size**2
+        return (1e5 + block.X.stored * (size / 50 + 2 * width) * (1 + width) / 2 + 5 * size**2 + size**3 / 100) / step
 
     def _expand(self, coef: Array, intercept: Array) -> State:
-        block = self.objective.block
-        rough = bool(block and self._hessian_cost and block.X.stored * self.objective.size > WORTH_SINGLE_PRECISION)
-        return State(coef, intercept, *self.objective.expand(coef, intercept, self.damping, rough))
+        return State(coef, intercept, *self.objective.expand(coef, intercept, self.damping))
 
-    def _predict(self, where: float) -> tuple[Array, Array]:
-        """A start: the polynomial through the last solutions, with entries that would cross 0 stopped there."""
-        for place, (earlier, x, b0) in enumerate(self.solved):
+    def _predict(self, where: float) -> Array | None:
+        """The polynomial through the last solutions and their gradients, unless it would reach too far."""
+        for place, (earlier, numbers) in enumerate(self.solved):
             if earlier == where:
                 self.solved = self.solved[:place]
-                return x, b0
-        if len(self.solved) < 2:
-            return self.start
-        knots, coefs, intercepts = zip(*self.solved[-3:], strict=True)
-        if not 0 < (where - knots[-1]) / (knots[-1] - knots[-2]) < 2.5:
-            return self.start
-        mix = np.array([np.prod([(where - b) / (a - b) for b in knots if b != a]) for a in knots])
-        coef = mix @ coefs
-        return np.where(coef * coefs[-1] > 0, coef, 0.0), mix @ intercepts
+                return numbers
+        last = self.solved[-3:]
+        return extrapolate([each.where for each in last], [each.numbers for each in last], where)
+
+    def _first_state(self, where: float) -> State:
+        if (guess := self._predict(where)) is None:
+            return self._expand(*self.start)
+        width = self.objective.predictor.width
+        coef, intercept = guess[0, width:], guess[0, :width]
+        if self.curvature is None or self.wasted >= self._hessian_cost or np.isnan(guess[1, -1]):
+            state = self._expand(coef, intercept)
+            return state if np.isfinite(state.evaluation.values[0]) else self._expand(*self.start)
+        imagined = Evaluation(np.array([np.nan]), guess[1:, width:], guess[1:, :width], self._slopes)
+        return State(coef, intercept, imagined, self.curvature)
 
     def solve(self, points: Points) -> Found:
         return Found.join([self._solve(points.one(place)) for place in range(len(points))])
 
     def _solve(self, point: Points) -> Found:
-        where = float(np.log(point.lams[0] + TINY) + point.budgets.sum())
         objective, tol = self.objective, self.tol
-        state = self._expand(*self._predict(where))
-        if not np.isfinite(state.evaluation.values[0]):
-            state = self._expand(*self.start)
-        residual, cost = np.inf, self._hessian_cost
+        where = log(point.lams[0] + TINY) + float(point.budgets.sum())
+        state = self._first_state(where)
+        residual, drift = (1e-3 if self.solved else 1.0), np.inf
         for count in range(MOST_STEPS):
-            fresh = self.curvature is None or self.wasted >= cost
+            # A Hessian that has hardly moved since it was formed is enough for a last step.
+            fresh = self.curvature is None or (self.wasted >= self._hessian_cost and drift * residual > tol / 10)
             if fresh:
-                self.curvature, self.wasted = state.curvature, 0.0
-            found, bend = self._step(state, point, min(residual, 1.0) if count or not self.solved else 1e-3)
+                self.curvature, self.wasted, drift = state.curvature, 0.0, 0.0
+            found = self._step(state, point, residual)
             trial = self._expand(found.coefs[0], found.intercepts[0])
-            if not self._descends(state, trial, 1.0, bend):
-                self.wasted, self.damping, residual = np.inf, min(10 * self.damping, 1.0), np.inf
-                state = self._backtrack(state, trial, bend)
+            step = np.concatenate([trial.intercept - state.intercept, trial.coef - state.coef])
+            if not self._descends(state, trial, step):
+                self.wasted, self.damping, residual, drift = np.inf, min(10 * self.damping, 1.0), 1.0, np.inf
+                imagined = np.isnan(state.evaluation.values[0])
+                state = self._expand(*self.start) if imagined else self._backtrack(state, step)
                 continue
             self.damping = max(self.damping / 10, 1e-8)
             passed = self.record(found, trial.evaluation, self.inner.imbalance(found, trial.evaluation, point), point)
             before, residual = residual, float(found.residuals[0])
-            rate = min(residual / (before + TINY), 1.0) if before < np.inf else 1.0
-            if fresh and self.on_flat_tail is not None and self._on_exponential_tail(state, trial, bend):
+            moved = float((np.abs(step) * self._step_units).max())
+            rate = min(residual / (before if count else moved + TINY), 1.0)
+            drift += moved if self.on_flat_tail is None else np.inf
+            if fresh and self.on_flat_tail is not None and self._on_exponential_tail(state, trial, step):
                 self.on_flat_tail()
-            moved = np.abs((trial.coef - state.coef) * objective.scale).max() / objective.spread
             # In a flat direction a small residual still leaves a large error, which the next step would show.
-            settled = max(moved, np.abs(trial.intercept - state.intercept).max() / objective.spread) * rate <= 100 * tol
-            if passed[0] and (settled or residual < 1e-14 or (fresh and rate > 0.9 and before < np.inf)):
-                self.start = trial.coef, trial.intercept
-                self.solved = [*self.solved[-self.batch - 2 :], (where, *self.start)]
+            if passed[0] and (moved * rate <= 100 * tol or residual < 1e-14 or (fresh and count and rate > 0.9)):
+                self.start, self._slopes = (trial.coef, trial.intercept), trial.evaluation.slopes
+                numbers = np.array([np.concatenate([trial.intercept, trial.coef]), _gradient(trial)])
+                self.solved = [*self.solved[-self.batch - 2 :], Solved(where, numbers)]
                 return found
-            if before < np.inf and not fresh:
-                # A step that gains one digit does a third of the work of one with a fresh Hessian.
-                self.wasted += np.inf if rate > 0.7 else max(0.0, 1 + np.log10(rate + TINY) / 3) * (1 + count / 2)
-            elif residual > 1e-2:
-                self.wasted += 3.0
+            if not fresh:
+                self.wasted += np.inf if count and rate > 0.7 else min(1.0, 4 * rate**0.5) * (1 + count / 2)
+            elif moved > 0.03:
+                self.wasted += 10 * moved
             state = trial
         raise Unsolved(f"Newton's method left an optimality residual of {residual:.1e}")
 
-    def _step(self, state: State, point: Points, residual: float) -> tuple[Found, float]:
-        """The minimiser of the quadratic model, and the model's curvature along the step to it."""
+    @cached_property
+    def _step_units(self) -> Array:
+        objective = self.objective
+        return np.concatenate([np.ones(objective.predictor.width), objective.scale]) / objective.spread
+
+    def _step(self, state: State, point: Points, residual: float) -> Found:
+        """The minimiser of the quadratic model."""
         curvature, evaluation, objective = self.curvature, state.evaluation, self.objective
         assert curvature is not None
-        if curvature.prefers_dense:
-            _ = curvature.dense  # forms the border in the same sweep
         shift = curvature.corner_inverse @ evaluation.intercept_gradients[0]
         gradient = evaluation.gradients[0] - curvature.cross @ shift
-        needed = max(self.tol / 30, residual / 1000) * evaluation.slopes[0] / objective.slope
-        model = objective.model(curvature, state.coef, gradient, self.inner.accuracy(1e-4 * self.tol, needed))
-        found = self.inner.solve(model, point)
-        step = found.coefs[0] - state.coef
-        found.intercepts = (state.intercept - shift - curvature.corner_inverse @ (step @ curvature.cross))[None]
-        return found, float(step @ curvature.dot(step) + shift @ evaluation.intercept_gradients[0])
+        provisional = residual > 1e-2 and residual > 1e3 * self.tol
+        needed = max(self.tol / 3, residual / 1000) * evaluation.slopes[0] / objective.slope
+        accuracy = self.inner.accuracy(1e-4 * self.tol, max(needed, 2 * self.tol) if provisional else needed)
+        found = self.inner.solve(objective.model(curvature, state.coef, gradient, accuracy, provisional), point)
+        found.intercepts = (
+            state.intercept - shift - curvature.corner_inverse @ ((found.coefs[0] - state.coef) @ curvature.cross)
+        )[None]
+        return found
 
-    @staticmethod
-    def _along(state: State, trial: State, evaluation: Evaluation) -> float:
-        slope = evaluation.gradients[0] @ (trial.coef - state.coef)
-        return float(slope + evaluation.intercept_gradients[0] @ (trial.intercept - state.intercept))
+    def _bend(self, state: State, step: Array) -> float:
+        """The model's curvature along a full step."""
+        assert self.curvature is not None
+        slope, move = state.evaluation.intercept_gradients[0], step[self.objective.predictor.width :]
+        return float(move @ self.curvature.dot(move) + slope @ self.curvature.corner_inverse @ slope)
 
-    def _descends(self, state: State, trial: State, length: float, bend: float) -> bool:
+    def _descends(self, state: State, trial: State, step: Array, length: float = 1.0) -> bool:
         """Whether the loss stays near enough to its tangent. By the optimality of the step, the objective then falls.
 
         This needs no value of the penalty, and also holds for a start that violates the constraints.
         """
         before, after = state.evaluation.values[0], trial.evaluation.values[0]
+        if np.isnan(before):  # an extrapolated start has no value to compare with, so only a short step is trusted
+            return bool(np.isfinite(after) and (np.abs(step) * self._step_units).max() < 0.1)
         rounding = 100 * EPS * (abs(before) + self.objective.slope * self.objective.spread)
-        return bool(after - before - self._along(state, trial, state.evaluation) <= 0.9 * length * bend + rounding)
+        return bool(
+            after - before - length * (_gradient(state) @ step) <= 0.9 * length * self._bend(state, step) + rounding
+        )
 
-    def _backtrack(self, state: State, full: State, bend: float) -> State:
-        length = 1.0
+    def _backtrack(self, state: State, step: Array) -> State:
+        length, width = 1.0, self.objective.predictor.width
         for count in range(40):
             length /= 2 if count < 3 else 5
-            step, shift = full.coef - state.coef, full.intercept - state.intercept
-            trial = self._expand(state.coef + length * step, state.intercept + length * shift)
-            if self._descends(state, trial, length, bend):
+            trial = self._expand(state.coef + length * step[width:], state.intercept + length * step[:width])
+            if self._descends(state, trial, step, length):
                 return trial
         raise Unsolved("The line search failed")
 
-    def _on_exponential_tail(self, state: State, trial: State, bend: float) -> bool:
+    def _on_exponential_tail(self, state: State, trial: State, step: Array) -> bool:
         """Near a minimum a Newton step uses up the slope. On a tail like exp(-x) it leaves 1/e, however far out."""
-        unit = self.objective.slope * self.objective.spread
-        change = self._along(state, trial, trial.evaluation) - self._along(state, trial, state.evaluation)
-        return 1e-20 * unit < bend < 1e-7 * unit and change < 0.8 * bend
+        unit, bend = self.objective.slope * self.objective.spread, self._bend(state, step)
+        return bool(1e-20 * unit < bend < 1e-7 * unit and (_gradient(trial) - _gradient(state)) @ step < 0.8 * bend)
+
+
+def _gradient(state: State) -> Array:
+    """In the intercepts and then the coefficients."""
+    return np.concatenate([state.evaluation.intercept_gradients[0], state.evaluation.gradients[0]])

@@ -9,8 +9,7 @@ import numpy as np
 from cvxreg.arrays import TINY, Array, flat_index
 from cvxreg.data.rows import Block, Rows
 from cvxreg.losses import Loss
-from cvxreg.memory import require_memory
-from cvxreg.solve.curvature import Curvature, Quadratic, bordered_hessian
+from cvxreg.solve.curvature import Curvature, Quadratic, hessian_sums, scale_in_place
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.records import Batch
 
@@ -93,18 +92,20 @@ class Objective:
         """The same from `predictions` of rows in memory, which a working set gets from fewer columns."""
         return self._finish(*_derivatives(self.loss, self.predictor, etas, None, self.rows.collect("")))[0]
 
-    def expand(self, coef: Array, intercept: Array, damping: float, rough: bool) -> tuple[Evaluation, Curvature]:
+    def expand(self, coef: Array, intercept: Array, damping: float) -> tuple[Evaluation, Curvature]:
         """The loss, its gradient and its curvature at one point, in one pass.
 
         `damping` is the share of the secant's curvature given to rows on a straight part of the loss.
         """
         visit = partial(_pass, self.loss, self.predictor, coef[None], intercept[None], damping)
         block = self.block
-        *sums, second = self.rows.total(visit if block else partial(_summed_pass, visit, self.predictor.width))
-        evaluation, factor = self._finish(*sums)
         if block is None:
-            return evaluation, Curvature(self.predictor, None, None, bordered=second * factor)
-        return evaluation, Curvature(self.predictor, block.X, second * factor, rough=rough)
+            sums = self.rows.total(partial(_summed_pass, visit, self.predictor.width))
+            evaluation, factor = self._finish(*sums[:4])
+            return evaluation, Curvature(self.predictor, None, [each * factor for each in sums[4:]])
+        *sums, second = visit(block)
+        evaluation, factor = self._finish(*sums)
+        return evaluation, Curvature(self.predictor, block.X, second * factor)
 
     def _finish(self, values: Array, gradients: Array, sums: Array, squares: Array) -> tuple[Evaluation, Any]:
         values, outer = self.loss.finish(self.row_weight * values)
@@ -118,9 +119,11 @@ class Objective:
         worst = np.maximum((np.abs(imbalance) / self.scale).max(1), np.abs(evaluation.intercept_gradients).max(1))
         return worst / evaluation.slopes
 
-    def model(self, curvature: Curvature, centre: Array, gradient: Array, accuracy: float) -> Quadratic:
+    def model(
+        self, curvature: Curvature, centre: Array, gradient: Array, accuracy: float, provisional: bool = False
+    ) -> Quadratic:
         """A quadratic model in this objective's units."""
-        return Quadratic(curvature, centre, gradient, self.scale, self.slope, self.spread, accuracy)
+        return Quadratic(curvature, centre, gradient, self.scale, self.slope, self.spread, accuracy, provisional)
 
 
 def predictions(predictor: Predictor, block: Block, coefs: Array, intercepts: Array) -> list[Array]:
@@ -162,7 +165,7 @@ def _derivatives(
 
 def _summed_pass(visit: Any, width: int, block: Block) -> tuple[Any, ...]:
     *sums, second = visit(block)
-    return (*sums, bordered_hessian(block.X, second, width))
+    return (*sums, *hessian_sums(block.X, second, width))
 
 
 def _initial_slope(loss: Loss, start: Array, spread: float, predictor: Predictor, block: Block) -> tuple[float, float]:
@@ -200,41 +203,31 @@ class Squares(Objective):
     def initial_gradient(self) -> Array:
         """The gradient at theta = 0."""
         if self.pull is None:
-            return self.evaluate(np.zeros((1, self.size)), self.start[None]).gradients[0]
+            return self.from_predictions(np.zeros(self.rows.collect("").y.shape)).gradients[0]
         return (self.pull * (self.predictor.gain * -self.factor)).T.ravel()
 
     @cached_property
     def curvature(self) -> Curvature:
         """The Hessian, for a loss with no outer function."""
-        block, gain = self.rows.collect(""), self.predictor.gain
+        block = self.rows.collect("")
         second = np.full(block.X.n, self.factor) if block.weight is None else self.factor * block.weight
         curvature = Curvature(self.predictor, block.X, second)
         if self.gram is not None:
-            dense = self.gram * (gain * self.factor)
-            dense *= gain[:, None]
-            width = self.predictor.width
+            dense, width = self.gram * self.factor, self.predictor.width
+            scale_in_place(dense, self.predictor.gain)
             vars(curvature)["dense"] = dense if width == 1 else np.kron(dense, np.eye(width))
         return curvature
 
     def restrict(self, features: Array, previous: Self | None) -> Self:
-        """Also grows the Gram matrix by a block, rather than forming it anew."""
         smaller = super().restrict(features, previous)
-        block, centre = smaller.rows.collect(""), smaller.predictor.centre
-        require_memory(32.0 * smaller.size**2, "The Gram matrix")
-        old = 0 if previous is None else len(previous.column_scale)
-        gram = np.empty((len(features),) * 2)
-        new = block.X.cross(block.X.columns(slice(old, None)), block.weight) if old else block.X.gram(block.weight)
-        gram[:, old:] = new - self.total_weight * centre[:, None] * centre[old:]
+        gradient = self.initial_gradient[flat_index(features, self.predictor.width)]
+        vars(smaller).update(gram=None, pull=None, initial_gradient=gradient)
         if previous is not None:
-            gram[:old, :old], gram[old:, :old] = previous.gram, gram[:old, old:].T
-        vars(smaller).update(gram=gram, pull=None)
-        vars(smaller)["initial_gradient"] = self.initial_gradient[flat_index(features, self.predictor.width)]
+            vars(smaller)["curvature"] = previous.curvature.grown(smaller.predictor, smaller.rows.collect("").X)
         return smaller
 
     def evaluate(self, coefs: Array, intercepts: Array) -> Evaluation:
-        block, count = self.rows.collect(""), len(coefs)
-        errors = self.predictor.forward(block.X, coefs, None) if coefs.any() else np.zeros((count, block.y.size))
-        return self.from_predictions(errors)
+        return self.from_predictions(self.predictor.forward(self.rows.collect("").X, coefs, None))
 
     def from_predictions(self, eta: Array) -> Evaluation:
         """The evaluation at predictions of shape (L * K, n), which are overwritten."""

@@ -70,7 +70,7 @@ class Predictor:
         """
         K, d = self.width, self.size
         require_memory(BYTES_PER_ENTRY * K * (X.stored + 10.0 * X.n), "A cone program over all rows")
-        raw = Entries.of(X.dense() - self.centre if _is_full(X) else X.matrix)
+        raw = Entries.of(X.dense() - self.centre if X.is_full else X.matrix)
         raw = raw._replace(val=raw.val * self.gain[raw.col]).where(self.gain[raw.col] != 0)
         rows, first = np.arange(X.n * K), d + K * self.centred
         parts = [Entries(raw.row * K + k, raw.col * K + k, raw.val) for k in range(K)]
@@ -84,8 +84,4 @@ class Predictor:
         if not self.centred:
             return np.zeros(self.width)
         own = x[self.size : self.size + self.width]
-        return own if _is_full(X) else own + self.raw_slopes(x[None, : self.size]) @ self.centre
-
-
-def _is_full(X: Design) -> bool:
-    return X.stored == X.n * X.p
+        return own if X.is_full else own + self.raw_slopes(x[None, : self.size]) @ self.centre

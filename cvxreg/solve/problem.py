@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxreg.arrays import EPS, Array, by_row
+from cvxreg.data.columns import Columns
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.design import Dense
 from cvxreg.data.factor import factor
@@ -51,6 +52,11 @@ class Problem:
         data, moments = self.data, self.moments
         return Context(data.columns, data.classes, moments.count, moments.weight, data.has_offset, deviation)
 
+    @cached_property
+    def gram_moments(self) -> Moments:
+        """The moments with their Gram matrix, at the cost of a pass if `set_up` left it out."""
+        return self.moments if self.moments.gram is not None else measure(self.rows, gram=True)
+
     def with_model(self, model: Specification) -> "Problem":
         """The same loss and data under other penalties and constraints."""
         return replace(self, model=model, regularizer=_regularizer(model, self.data, self.moments))
@@ -83,11 +89,11 @@ class Problem:
         if self.data.is_signal or min(p, count) > MOST_GRAM_COLUMNS:
             return None
         if block is not None and (self.compressed or count < p):
-            if block.X.stored < block.X.n * p:
+            if not block.X.is_full:
                 return None
             matrix = (block.X.dense() - self.objective.predictor.centre) * self.objective.predictor.gain
         else:
-            moments = self.moments if self.moments.gram is not None else measure(self.rows, gram=True)
+            moments = self.gram_moments
             root, delicate = factor(moments, self.rows)
             if not delicate and not moments.constant[:p].any():
                 return p + self.model.intercept
@@ -105,9 +111,15 @@ def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:
     gram = loss.is_squares and (block is None or _gram_pays(model, data, block, many))
     if gram:
         require_memory(48.0 * p * p, "The Gram matrix")
-    moments = data.moments if data.moments is not None and loss.is_squares else measure(rows, gram=gram)
+    moments = data.moments
+    if (
+        moments is None
+        or (moments.gram is not None and not loss.is_squares)
+        or (data.has_offset and not loss.of_residual)
+    ):
+        moments = measure(rows, gram=gram)
     if not np.isfinite(moments.squares).all():
-        data.rows.map(partial(_require_finite, data))
+        data.rows.map(partial(_require_finite, data.columns))
         raise InputError("X or y holds values too large to square (above 1e150). Rescale them.")
 
     deviation, mean = moments.deviation, moments.mean
@@ -155,8 +167,8 @@ def _gram_pays(model: Specification, data: Dataset, block: Block, many: bool) ->
     return form is None or form.is_quadratic or form.rows is not None
 
 
-def _require_finite(data: Dataset, block: Block) -> None:
-    require_finite(block.X, data.columns)
+def _require_finite(columns: Columns, block: Block) -> None:
+    require_finite(block.X, columns)
 
 
 def _uncentre(root: Array, moments: Moments, intercept: bool) -> Array:
@@ -167,7 +179,7 @@ def _uncentre(root: Array, moments: Moments, intercept: bool) -> Array:
 def _moved(origin: Array | None, level: Array, block: Block) -> Block:
     """Columns far from 0 are centred outright, because doing it implicitly would cancel their digits."""
     X = block.X if origin is None else block.X.shifted(origin)
-    return Block(X, block.y - level if level.any() else block.y, block.weight, block.offset)
+    return replace(block, X=X, y=block.y - level if level.any() else block.y)
 
 
 def _regularizer(model: Specification, data: Dataset, moments: Moments) -> Regularizer:

@@ -17,6 +17,7 @@ from cvxreg.solve.inner.closed_form import ClosedForm, Spectral
 from cvxreg.solve.inner.conic import Conic, regularizer_program
 from cvxreg.solve.inner.descent import CoordinateDescent
 from cvxreg.solve.inner.proximal import Proximal
+from cvxreg.solve.inner.separable import Separable
 from cvxreg.solve.kinked import kinked_routes
 from cvxreg.solve.method import LeastSquares, Method
 from cvxreg.solve.newton import Newton
@@ -32,6 +33,7 @@ OWN_SOLVERS = ("auto", "closed_form", "active_set", "cd", "proximal", "interior_
 MOST_DENSE = 4000
 """The most coefficients for which a dense Hessian is factored or swept."""
 FEW_COLUMNS = 250
+BEYOND_CACHE = 1_000_000
 
 
 def solve_points(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[tuple[Found, str]]:
@@ -73,7 +75,7 @@ def _routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterat
     if solver in ("auto", "conic"):
         if not regularizer.held(points).all() and objective.block is not None:
             diagnose.require_no_separation(problem, points[-1:])
-        yield Whole(objective, Conic(regularizer, tol), tol)
+        yield Whole.of(problem, tol)
 
 
 def _inner_solvers(problem: Problem, points: Points, solver: str, tol: float) -> list[Callable[[], Inner]]:
@@ -116,18 +118,22 @@ def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) ->
             lacking = str(error)
             continue
         capable, width = True, objective.predictor.width
-        dense = inner.needs_matrix and (objective.size > MOST_DENSE or problem.data.is_signal)
+        by_rows = not inner.needs_matrix and block is not None and width == 1 and block.X.is_full
+        most = objective.size if by_rows else MOST_DENSE
+        dense = isinstance(inner, Separable) and (objective.size > most or problem.data.is_signal)
         if block is not None and inner.selects and not problem.data.is_signal and not problem.compressed:
             n, p = block.X.n, block.X.p
-            if inner.cheap and p * width > FEW_COLUMNS and getattr(objective, "gram", None) is None:
-                yield WorkingSet(method(inner), MOST_DENSE // width)
+            many = p * width > FEW_COLUMNS or (p > FEW_COLUMNS // 3 and block.X.stored > BEYOND_CACHE)
+            if inner.cheap and many and getattr(objective, "gram", None) is None:
+                yield WorkingSet(method(inner), most // width)
                 inner, dense = make(), dense and (solver == "auto" or objective.size > MOST_DENSE)
             elif not inner.cheap and p * width > FEW_COLUMNS and (p > n or p * width > 4 * FEW_COLUMNS):
                 yield WorkingSet(method(inner), min(p // 2, 2 * n + 100))
                 inner = make()
         if dense and solver == "auto":
             continue
-        if inner.cheap or not (isinstance(objective, Squares) and objective.delicate):
+        # The rows themselves serve a cone solver better than an ill-conditioned Gram matrix or several Newton steps.
+        if inner.cheap or not (isinstance(objective, Squares) and (objective.delicate or not exact_model)):
             yield method(inner)
     if not capable:
         raise InputError(f'solver="{solver}" needs {lacking}. Use solver="auto".')
@@ -137,7 +143,7 @@ def _named(problem: Problem, points: Points, solver: str, tol: float) -> Whole:
     """The whole problem through CVXPY to one solver."""
     installed = backends.installed_solvers()
     name = solver.upper() if isinstance(solver, str) else solver
-    whole = Whole(problem.objective, Conic(problem.regularizer, tol, name), tol)
+    whole = Whole.of(problem, tol, name)
     program = stack([whole.loss_program[0], regularizer_program(problem.regularizer, points[-1:])[0]])
     if name not in installed or not backends.accepts(name, program):
         able = ", ".join(each for each in installed if backends.accepts(each, program))

@@ -16,8 +16,8 @@ from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING
 from cvxreg.solve.routes import solve_points
 
 TOLERANCE = 1e-8
-LARGE_PATH_TOLERANCE = 1e-6
-LARGE = 200_000
+LARGE_PATH_TOLERANCE = 1e-4
+LARGE = 500_000
 
 
 def default_tolerance(problem: Problem, points: Points) -> float:

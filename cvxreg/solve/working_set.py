@@ -28,7 +28,7 @@ class WorkingSet:
     def follow(self, points: Points) -> Iterator[Found]:
         """Checked solutions in order. Raises `Unsolved` if the set outgrows its limit."""
         method, inner, objective = self.method, self.method.inner, self.method.objective
-        batch, done = method.batch if inner.cheap else 1, 0
+        batch, done, stalls = method.batch if inner.cheap else 1, 0, 0
         self._start(points[:batch])
         while done < len(points):
             assert self.smaller is not None
@@ -43,27 +43,18 @@ class WorkingSet:
             count = len(some) if passed.all() else int(passed.argmin())
             wanted = self._scores(imbalance[count:] / evaluation.slopes[count:, None])
             if count < len(some) and not (wanted > method.tol).any():
-                found, count = self._tighten(some[: count + 1]), count + 1
+                # The residual lies inside the set, so the restricted solution is not accurate enough.
+                stalls = 0 if count else stalls + 1
+                if stalls > 4:
+                    raise Unsolved("The working set's solution did not pass the check over all columns")
+                self.smaller.sharpen()
+            self.smaller.closeness = evaluation.slopes[-1] / objective.slope
             if count:
                 yield found[:count]
                 done += count
             if inner.cheap and done < len(points) and len(some) > 1:
                 wanted = np.maximum(wanted, self._foresee(found, evaluation, some, points[done : done + batch]))
             self._grow(wanted, max(FIRST_SIZE, len(self.features)))
-
-    def _tighten(self, points: Points) -> Found:
-        """The residual lies inside the working set, so let the restricted method check and refine its own answer."""
-        method, smaller = self.method, self.smaller
-        assert smaller is not None
-        smaller.tol /= 10
-        part = smaller.solve(points)
-        found = method.inner.embed(part, smaller.inner, flat_index(self.features, method.objective.predictor.width))
-        evaluation = method.evaluate_outside(found, smaller, part)
-        imbalance = method.inner.test(found, evaluation, points, method.objective)
-        smaller.tol = method.tol
-        if not method.record(found, evaluation, imbalance, points).all():
-            raise Unsolved("The working set's solution did not pass the check over all columns")
-        return found
 
     def _start(self, points: Points) -> None:
         """Rank the columns by their gradient at 0, less what the regularizer absorbs where that is cheap to know."""

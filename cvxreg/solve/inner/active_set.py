@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 
 from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
+from cvxreg.solve.curvature import Quadratic
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.inner.separable import Separable
 from cvxreg.solve.regularizer import Regularizer
@@ -18,7 +19,7 @@ class ActiveSet(Separable):
     """Keeps the factor of the free variables' Hessian from one solve to the next."""
 
     name = "active set"
-    exact = True
+    exact = needs_matrix = True
 
     def __init__(self, regularizer: Regularizer) -> None:
         super().__init__(regularizer)
@@ -26,20 +27,18 @@ class ActiveSet(Separable):
             raise Incapable("penalties without groups")
         self.factor = np.zeros((0, 0))
         self.free = np.zeros(0, np.intp)
-        self.ridge = np.zeros(0)
-        self.inherited: Array | None = None
+        self.factored: tuple[object, Array] = None, self.x
+        """The Hessian's lineage and the free variables' ridge weights that `factor` belongs to."""
 
     def restrict(self, entries: Array, previous: Self | None) -> Self:
         smaller = super().restrict(entries, previous)
         if previous is not None:
-            smaller.factor, smaller.free, smaller.ridge = previous.factor, previous.free, previous.ridge
-            smaller.inherited = previous._hessian[1]
+            smaller.factor, smaller.free, smaller.factored = previous.factor, previous.free, previous.factored
         return smaller
 
     def _refactor(self, H: Array, ridge: Array) -> None:
         """LAPACK is much faster than adding many columns one by one, which the kernel does where this fails."""
-        free = self.free
-        self.ridge, self.free = ridge, free[:0]
+        free, self.free = self.free, self.free[:0]
         if len(free) > WORTH_LAPACK:
             block = H.take(free, 0).take(free, 1)
             block.flat[:: len(free) + 1] += ridge[free]
@@ -48,33 +47,29 @@ class ActiveSet(Separable):
             if not failed and (lower.diagonal() ** 2 > floor).all():
                 self.factor[: len(free), : len(free)], self.free = lower.T, free
 
-    def descend(
-        self, H: Array, fresh: bool, gradient: Array, centre: Array, allowance: Array, strengths: Array
-    ) -> Array:
-        from cvxreg.solve.inner.kernels import active_set
+    def minimize(self, model: Quadratic, strengths: Array) -> Array:
+        from cvxreg.solve.inner.active_set_kernel import active_set
 
-        size, count = len(H), len(self.free)
+        H, lineage, size, count = model.curvature.dense, model.curvature.lineage, len(self.x), len(self.free)
         if len(self.factor) < size:
-            old, self.factor = self.factor, np.empty((size, size))
+            old, self.factor = self.factor, np.empty((size + size // 2, size + size // 2))
             self.factor[:count, :count] = old[:count, :count]
-            if self.inherited is not None and len(self.ridge):
-                # A grown working set of a sum of squares keeps its Hessian's leading block, and so its factor.
-                kept = self.inherited.diagonal()
-                fresh = not np.array_equal(H.diagonal()[: len(kept)], kept)
-            self.ridge = np.concatenate([self.ridge, np.zeros(size - len(self.ridge))])
         result = np.empty((len(strengths), size))
         l1, ridges = strengths @ self.l1, 2 * strengths @ self.l2
         each = 1 if self.ridged and size > WORTH_LAPACK else len(strengths)
         for start in range(0, len(strengths), each):
-            if fresh or (self.ridged and not np.array_equal(ridges[start], self.ridge)):
-                self._refactor(H, ridges[start].copy())
-            some, order, fresh = slice(start, start + each), np.empty(size, np.intp), False
+            if self.factored[0] is not lineage or (
+                self.ridged and (ridges[start, self.free] != self.factored[1]).any()
+            ):
+                self._refactor(H, ridges[start])
+            some, order = slice(start, start + each), np.empty(size, np.intp)
             order[: len(self.free)] = self.free
             count = active_set(
-                H, gradient, centre, l1[some], ridges[some], self.lower, self.upper, allowance,
+                H, model.gradient, model.centre, l1[some], ridges[some], self.lower, self.upper, model.allowance,
                 self.x, self.factor, order, len(self.free), result[some],
             )  # fmt: skip
             if count < 0:
                 raise Unsolved("The active-set method did not settle")
-            self.free, self.ridge = order[:count], ridges[some][-1]
+            self.free = order[:count]
+            self.factored = lineage, ridges[some][-1, self.free]
         return result

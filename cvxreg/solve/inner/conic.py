@@ -17,7 +17,7 @@ from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING, Regularizer
 
 CONE_TOLERANCE = 1e-8
-"""No tighter residual is asked of an interior-point solution that cannot be polished."""
+"""No tighter residual is asked of an interior-point solution that cannot be polished, and none much looser."""
 
 
 def regularizer_program(regularizer: Regularizer, point: Points) -> tuple[Program, Array]:
@@ -38,7 +38,7 @@ class Conic(Inner):
 
     def __init__(self, regularizer: Regularizer, tol: float, solver: str | None = None) -> None:
         super().__init__(regularizer)
-        self.tol, self.solver = max(tol, CONE_TOLERANCE), solver
+        self.tol, self.solver = min(max(tol, CONE_TOLERANCE), 10 * CONE_TOLERANCE), solver
         self.name = solver or "cone program"
         self.entries: Array | None = None
         self.last: Answer | None = None
@@ -62,23 +62,28 @@ class Conic(Inner):
         return self._at[1:]
 
     def solve_with(
-        self, loss: Program, sizes: Array, unit: float, point: Points, start: Answer | None
+        self, loss: Program, sizes: Array, unit: float, point: Points, start: Answer | None, draft: float = 0.0
     ) -> tuple[Found, Answer]:
         """Minimise a loss's program plus the regularizer. `sizes` and `unit` are its variables' and value's scales.
 
-        The answer's variables and rows begin with the loss's.
+        The answer's variables and rows begin with the loss's. A positive `draft` is a looser tolerance for a
+        step that cannot be the last.
         """
         own, limits = self._program(point)
         growth = forced_growth(own, sizes)
         unit *= growth ** (2 if len(loss.P.val) else 1)
         units = Units(sizes * growth, unit, loss.m + limits[limits >= 0])
-        answer = solve_checked(stack([loss, own]), units, self.tol, solver=self.solver, start=start)
+        tol = max(self.tol, draft)
+        answer = solve_checked(stack([loss, own]), units, tol, solver=self.solver, start=start, draft=draft > 0)
         y = answer.y[loss.m :]
         multipliers = np.where(limits >= 0, np.maximum(y[limits], 0), 0.0)
         found = Found(
-            answer.x[None, : loss.shared], multipliers[None], np.array([answer.error]), np.array([answer.polished])
+            answer.x[None, : loss.shared],
+            multipliers[None],
+            np.array([max(answer.error, draft)]),
+            np.array([answer.polished]),
         )
-        if self.entries is None and self.regularizer.constraints:
+        if self.entries is None and self.regularizer.constraints and not draft:
             found.duals = objects([self._duals(y)])
         return found, answer
 
@@ -92,9 +97,11 @@ class Conic(Inner):
     def solve(self, model: Quadratic, points: Points) -> Found:
         loss = model.curvature.program(model.centre, model.gradient)
         sizes = np.concatenate([model.spread / model.scale, np.full(loss.n - loss.shared, model.spread)])
-        parts = []
+        parts, draft = [], model.accuracy if model.provisional else 0.0
         for place in range(len(points)):
-            found, self.last = self.solve_with(loss, sizes, model.slope * model.spread, points.one(place), self.last)
+            found, self.last = self.solve_with(
+                loss, sizes, model.slope * model.spread, points.one(place), self.last, draft
+            )
             found.subgradients = -model.gradient_at(found.coefs[0])[None]
             parts.append(found)
         return Found.join(parts)

@@ -1,7 +1,6 @@
 """Block-separable penalties: weighted L1 and ridge terms, disjoint or latent groups, and bounds."""
 
 import copy
-from abc import abstractmethod
 from typing import Self
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from cvxreg.arrays import TINY, Array, max_by, soft_threshold, sum_by
 from cvxreg.errors import InfeasibleError
 from cvxreg.penalties.structure import NO_GROUPS, Groups, Structure
-from cvxreg.solve.curvature import Curvature, Quadratic
 from cvxreg.solve.inner.base import Incapable, Penalized
 from cvxreg.solve.objective import Evaluation
 from cvxreg.solve.records import Found, Points, objects
@@ -22,10 +20,8 @@ class Separable(Penalized):
     """The regularizer over variables in disjoint blocks, with one row of weights per term.
 
     The variables are the coefficients, except that a column has one for each latent group that holds it. X is not
-    copied for that: only the Hessian is indexed.
+    copied for that: `index` leads from each variable to its column.
     """
-
-    needs_matrix = True
 
     def __init__(self, regularizer: Regularizer) -> None:
         super().__init__(regularizer)
@@ -39,7 +35,11 @@ class Separable(Penalized):
                 raise Incapable(NEEDS)
             self.l1[place], self.l2[place] = each.l1, each.l2
         self.lower, self.upper = regularizer.box
-        self.bounded, self.ridged = bool(regularizer.constraints), bool(self.l2.any())
+        self.bounded, self.lassoed, self.ridged = (
+            bool(regularizer.constraints),
+            bool(self.l1.any()),
+            bool(self.l2.any()),
+        )
         if self.bounded and (self.lower > self.upper).any():
             raise InfeasibleError("The bounds contradict each other: a lower one is above an upper one.")
         self.index: Array | None = None
@@ -47,9 +47,8 @@ class Separable(Penalized):
         self.groups, self.group_weights = _shared_groups([each.groups for each in structures])
         if any(len(each.latent) for each in structures):
             self._add_latent(structures)
-        self.selects = bool(self.l1.any()) or len(self.groups) > 1
+        self.selects = self.lassoed or len(self.groups) > 1
         self.x = np.zeros(self.l1.shape[1]).clip(self.lower, self.upper)
-        self._hessian: tuple[Curvature | None, Array] = (None, self.x)
 
     def _add_latent(self, structures: list[Structure]) -> None:
         (place, latent), *more = [(place, each.latent) for place, each in enumerate(structures) if len(each.latent)]
@@ -87,7 +86,7 @@ class Separable(Penalized):
             sizes = np.add.reduceat(members >= 0, self.groups.starts, dtype=np.intp)
             smaller.groups = Groups(members[members >= 0], sizes[sizes > 0], self.groups.weights)
             smaller.group_weights = self.group_weights[:, sizes > 0]
-        smaller.x, smaller._hessian = self.x[smaller.kept], (None, self.x)
+        smaller.x = self.x[smaller.kept]
         if previous is not None:
             smaller.x[: len(previous.x)], smaller.multiplier = previous.x, previous.multiplier
         return smaller
@@ -113,22 +112,6 @@ class Separable(Penalized):
 
     def _per_variable(self, values: Array) -> Array:
         return values if self.index is None else values[..., self.index]
-
-    def minimize(self, model: Quadratic, strengths: Array) -> Array:
-        curvature, gradient, centre = model.curvature, model.gradient, model.centre
-        fresh = self._hessian[0] is not curvature
-        if fresh:
-            dense = curvature.dense
-            self._hessian = curvature, dense if self.index is None else dense[np.ix_(self.index, self.index)]
-        if self.index is not None:
-            gradient, centre = model.gradient_at(self._coefs(self.x[None])[0])[self.index], self.x.copy()
-        return self.descend(self._hessian[1], fresh, gradient, centre, self._per_variable(model.allowance), strengths)
-
-    @abstractmethod
-    def descend(
-        self, H: Array, fresh: bool, gradient: Array, centre: Array, allowance: Array, strengths: Array
-    ) -> Array:
-        """Minimise over the variables from `self.x`, for each row of strengths. `fresh` says that H has changed."""
 
     def _coefs(self, variables: Array) -> Array:
         return variables if self.index is None else np.array([sum_by(self.index, v, self.size) for v in variables])
@@ -159,9 +142,9 @@ class Separable(Penalized):
             push = np.zeros_like(x)
             push[:, groups.members] = groups.spread(np.divide(weights, norms, out=0 * norms, where=norms > 0))
             rest = rest + push * x
-        moved = np.nonzero(x)
+        moved = x != 0
         off_kink = rest[moved] + np.copysign(l1[moved], x[moved])
-        rest = soft_threshold(rest, l1)
+        rest = soft_threshold(rest, l1) if self.lassoed else rest.copy()
         rest[moved] = off_kink
         duals = None
         if self.bounded:
@@ -229,7 +212,7 @@ class Separable(Penalized):
         return float(self._threshold(self._unbalanced(x, gradient[None], np.array([[1.0, 0.0]]))[0])[0])
 
     def dual_norms(self, gradients: Array) -> Array | None:
-        mixed = len(self.groups) and self.l1.any()
+        mixed = len(self.groups) and self.lassoed
         if mixed or self.bounded or self.ridged or self.regularizer.terms[0] or len(self.l1) > BUDGETS:
             return None
         return self._threshold(self._per_variable(gradients)) if self.kinked().all() else None

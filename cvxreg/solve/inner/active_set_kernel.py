@@ -1,4 +1,4 @@
-"""The compiled loops of the separable solvers. They see only a dense Hessian, so storage never matters here.
+"""The compiled loops of the active-set method. They see only a dense Hessian, so storage never matters here.
 
 They are plain loops with unsigned indices: those compile in a fraction of the time, and vectorise.
 """
@@ -15,7 +15,8 @@ DEPENDENT = 1e-13
 
 
 @kernel
-def _add_row(target: Array, factor: float, matrix: Array, row: int, start: int, stop: int) -> None:
+def add_row(target: Array, factor: float, matrix: Array, row: int, start: int, stop: int) -> None:
+    """target += factor * matrix[row], on a range of entries."""
     for k in range(uint64(start), uint64(stop)):
         target[k] += factor * matrix[uint64(row), k]
 
@@ -25,7 +26,7 @@ def _forward(U: Array, m: int, v: Array) -> None:
     """v <- inverse(U') v."""
     for i in range(m):
         v[i] /= U[i, i]
-        _add_row(v, -v[i], U, i, i + 1, m)
+        add_row(v, -v[i], U, i, i + 1, m)
 
 
 @kernel
@@ -66,7 +67,7 @@ def active_set(
         for attempt in range(200 + 20 * d):
             for j in range(d):
                 if x[j] != seen[j]:
-                    _add_row(slope, x[j] - seen[j], H, j, first, d)
+                    add_row(slope, x[j] - seen[j], H, j, first, d)
                     seen[j] = x[j]
 
             # How strongly, in units of its allowance, each variable wishes to move, and to which side of 0.
@@ -149,84 +150,3 @@ def active_set(
         for j in range(d):
             result[point, j] = x[j]
     return m
-
-
-@kernel
-def sweeps(
-    H: Array, slope: Array, l1: Array, ridge: Array, lower: Array, upper: Array, allowance: Array,
-    members: Array, edges: Array, weights: Array, x: Array, history: Array,
-) -> float:  # fmt: skip
-    """Cyclic block coordinate descent, in place on x and the quadratic's gradient `slope`, once per row of `history`.
-
-    Block g is `members[edges[g]:edges[g + 1]]`, with the norm's weight `weights[g]`. Inside a block the norm is
-    majorised by a ridge, and an exact search along the ray through x follows. Returns the last sweep's largest
-    move in units of the allowance.
-    """
-    d = len(x)
-    first, worst = d - d, 0.0
-    new, own = np.empty(d), np.empty(d)
-    for sweep in range(len(history)):
-        worst = 0.0
-        for g in range(len(weights)):
-            start, size, weight = edges[g], edges[g + 1] - edges[g], weights[g]
-            # `own` is the gradient with this block at 0.
-            norm, outward, may_vanish = 0.0, 0.0, True
-            for a in range(size):
-                j = members[start + a]
-                norm += x[j] ** 2
-                may_vanish = may_vanish and lower[j] <= 0 <= upper[j]
-            for a in range(size):
-                j = members[start + a]
-                own[a] = slope[j]
-                if norm > 0:
-                    for b in range(size):
-                        own[a] -= H[j, members[start + b]] * x[members[start + b]]
-                new[a] = (max(-own[a] - l1[j], 0.0) if upper[j] > 0 else 0.0) - (
-                    max(own[a] - l1[j], 0.0) if lower[j] < 0 else 0.0
-                )
-                outward += new[a] ** 2
-            vanishes = may_vanish and sqrt(outward) <= weight * (1 + 1e-12)
-            for a in range(size):
-                if vanishes or norm > 0:
-                    new[a] = 0.0 if vanishes else x[members[start + a]]
-            for turn in range(0 if vanishes else 3 if size > 1 else 1):
-                if weight > 0:
-                    bend, gain, norm, least, most = 0.0, 0.0, 0.0, 0.0, inf
-                    for a in range(size):
-                        j = members[start + a]
-                        total = ridge[j] * new[a]
-                        for b in range(size):
-                            total += H[j, members[start + b]] * new[b]
-                        bend, norm = bend + new[a] * total, norm + new[a] ** 2
-                        gain -= own[a] * new[a] + l1[j] * abs(new[a])
-                        if new[a] != 0:
-                            one, other = lower[j] / new[a], upper[j] / new[a]
-                            least, most = max(least, min(one, other)), min(most, max(one, other))
-                    stretch = min(
-                        max(
-                            (gain - weight * sqrt(norm)) / (bend + 1e-300),
-                            least,
-                            1e-3 if turn + sweep > 0 or x[members[start]] != 0 else 1e-300,
-                        ),
-                        most,
-                    )
-                    for a in range(size):
-                        new[a] *= stretch
-                    norm = stretch * sqrt(norm)
-                for a in range(size):
-                    j = members[start + a]
-                    force = own[a] - H[j, j] * new[a]
-                    for b in range(size):
-                        force += H[j, members[start + b]] * new[b]
-                    stiffness = H[j, j] + ridge[j] + (weight / (norm + 1e-150) if weight > 0 else 0.0)
-                    free = (max(-force - l1[j], 0.0) - max(force - l1[j], 0.0)) / (stiffness + 1e-300)
-                    new[a] = min(max(free, lower[j]), upper[j])
-            for a in range(size):
-                j = members[start + a]
-                if new[a] != x[j]:
-                    worst = max(worst, abs(new[a] - x[j]) * (H[j, j] + ridge[j]) / allowance[j])
-                    _add_row(slope, new[a] - x[j], H, j, first, d)
-                    x[j] = new[a]
-        for j in range(d):
-            history[sweep, 0, j], history[sweep, 1, j] = x[j], slope[j]
-    return worst
