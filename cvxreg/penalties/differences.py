@@ -1,5 +1,6 @@
 """Penalties on differences between neighbouring coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from numbers import Integral
@@ -9,10 +10,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array, Matrix, Shape
+from cvxreg.arrays import Array, Matrix, Shape, read_only
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
-from cvxreg.penalties.base import Penalty
+from cvxreg.penalties.base import Penalty, Prox
 from cvxreg.penalties.structure import Structure, on_each_output
 
 
@@ -63,9 +64,51 @@ class TotalVariation(Penalty):
     def structure(self, shape: Shape) -> Structure:
         return Structure(prod(shape), rows=on_each_output(self.differences(shape[0]), shape))
 
+    @property
+    def is_chain(self) -> bool:
+        """Whether it fuses consecutive columns, the case that has a direct prox."""
+        return self.order == 1 and self.edges is None
+
+    keeps_order = is_chain  # type: ignore[assignment]
+
+    def proximal(self, shape: Shape) -> Prox | None:
+        return self.prox or (_fuse if self.is_chain else None)
+
+    @property
+    def audit(self) -> Callable[..., Array] | None:
+        """A one-pass test of the prox, chained with an elastic net: see `taut_string.audit`."""
+        own = self.prox is None and type(self).proximal is TotalVariation.proximal
+        return _audit if self.is_chain and own else None
+
     def value(self, b: Array) -> float:
         steps = np.diff(b, self.order, axis=0) if self.edges is None else self.differences(len(b)) @ b
         return float(np.abs(steps, out=steps).sum())
 
     def latex(self, b: str) -> str:
         return rf"\lVert \Delta{f'^{{{self.order}}}' if self.order > 1 else ''} {b} \rVert_1"
+
+
+def _fuse(v: Array, step: float) -> Array:
+    """The prox along a chain, for each output."""
+    from cvxreg.penalties.taut_string import pull_taut, scan
+
+    signals = _signals(v)
+    if step == 0:
+        return v.astype(float)
+    result = np.empty(signals.shape)
+    for signal, fused in zip(signals, result, strict=True):
+        done, carry = scan(signal, float(step), fused)
+        if done < len(signal):
+            pull_taut(signal, float(step), fused, done, carry)
+    return result.T.reshape(v.shape)
+
+
+def _audit(v: Array, b: Array, *strengths: float) -> Array:
+    from cvxreg.penalties.taut_string import audit
+
+    return np.sum([audit(*pair, *strengths) for pair in zip(_signals(v), _signals(b), strict=True)], axis=0)
+
+
+def _signals(values: Array) -> Array:
+    """One contiguous row for each output. The view is read-only, so that each kernel compiles for one type."""
+    return read_only(np.ascontiguousarray(values.reshape(len(values), -1).T, float).view())

@@ -52,7 +52,7 @@ def require_true_prox(regularizer: Regularizer, strengths: Array, v: Array, step
     up, down, middle = regularizer.values(np.array([typical, -typical, 0 * typical])) @ strengths
     rise = (up + down) / 2 - middle
     trials = [(v, step)] + ([(typical, 0.5 * (typical @ typical) / rise)] if 0 < rise < np.inf else [])
-    if not all(_is_minimum(regularizer, strengths, prox, *trial, rng) for trial in trials):
+    if not all(_is_minimum(regularizer, strengths, prox, at, size, rng) for at, size in trials):
         raise InputError(f"The prox of {_named(regularizer)} does not match its expression. Correct it or remove it.")
 
 
