@@ -4,10 +4,9 @@ It is Powell's (1991) estimate, with a Gaussian kernel and Hall and Sheather's (
 quantreg. The density of y may differ from row to row.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -16,13 +15,14 @@ from scipy.special import ndtri
 from cvxreg.arrays import Array
 from cvxreg.data.moments import FAR, Moments
 from cvxreg.data.rows import Block, Rows
+from cvxreg.data.spread import robust_spreads
 from cvxreg.results.fit import Fit
 from cvxreg.results.inference import Sandwich
 
 MOST_ENTRIES = 1_100_000
 """How many numbers a fit may keep for inference: about 1,000 columns at one level."""
-SKETCH = 20_000
-"""How many residuals a part of streamed data reports. They only set the bandwidth."""
+REACH = 8.0
+"""Beyond this many bandwidths the kernel is below 1e-13 of its peak, and rows are skipped."""
 LEAST_CONDITION = 1e-13
 FEW_BEYOND = 5
 
@@ -57,14 +57,13 @@ def _sandwich(fit: Fit, levels: Array, rows: Rows, measure: Callable[[], Moments
     moments = measure()
     assert moments.gram is not None
     mean, gram = moments.mean[:p], moments.gram[:p, :p]
-    residuals = partial(_residuals, fit.coef.reshape(p, -1).T, np.reshape(fit.intercept, (-1, 1)))
-    sketches = rows.reduce(partial(_sketches, residuals, None if isinstance(rows, Block) else SKETCH), _merged)
-    spreads = np.array([sketch.spread() for sketch in sketches])
+    rows = rows.transform(partial(_with_residuals, fit.coef.reshape(p, -1).T, np.reshape(fit.intercept, (-1, 1))))
+    spreads = robust_spreads(rows)
     if (spreads <= 1e-13 * np.hypot(moments.mean[p:], moments.deviation[p:]).max()).any():
         raise _Unavailable("most residuals are tied, so y has no density to estimate. Use cvxreg.bootstrap")
     origin = mean * (n * mean**2 > FAR * gram.diagonal()) * intercept
     widths = spreads * [_bandwidth(level, n) for level in levels]
-    masses, sums, products = rows.total(partial(_kernel_products, residuals, widths, origin))
+    masses, sums, products = rows.total(partial(_kernel_products, widths, origin))
     root = _cholesky(gram if intercept else gram + n * mean * mean[:, None])
     factors = np.zeros((len(levels), size, size))
     for factor, mass, total, product in zip(factors, masses, sums, products, strict=True):
@@ -83,8 +82,9 @@ def _sandwich(fit: Fit, levels: Array, rows: Rows, measure: Callable[[], Moments
     return Sandwich(fit.parameters, intercept, n, True, notes if few else (), levels, factors)
 
 
-def _residuals(coefs: Array, intercepts: Array, block: Block) -> Array:
-    return block.y.reshape(block.X.n, -1).T - intercepts - block.X.predict(coefs)
+def _with_residuals(coefs: Array, intercepts: Array, block: Block) -> Block:
+    """The block with a column of residuals per level in place of y."""
+    return replace(block, y=(block.y.reshape(block.X.n, -1).T - intercepts - block.X.predict(coefs)).T)
 
 
 def _bandwidth(level: float, n: float) -> float:
@@ -96,58 +96,17 @@ def _bandwidth(level: float, n: float) -> float:
     return float(ndtri(level + step) - ndtri(level - step))
 
 
-class _Sketch(NamedTuple):
-    """Sorted residuals with their weights, and their first three power sums."""
-
-    values: Array
-    weight: Array
-    sums: Array
-
-    @classmethod
-    def of(cls, values: Array, weight: Array | None, sums: Array, most: int | None) -> "_Sketch":
-        """Sort the values, and keep `most` of their quantiles if there are more."""
-        if weight is None:
-            values, weight = np.sort(values), np.ones(len(values))
-        else:
-            order = values.argsort()
-            values, weight = values[order], weight[order]
-        if most is None or len(values) <= most:
-            return cls(values, weight, sums)
-        share = sums[0] / most
-        return cls(values[np.cumsum(weight).searchsorted((np.arange(most) + 0.5) * share)], np.full(most, share), sums)
-
-    def spread(self) -> float:
-        """The lesser of the standard deviation and the interquartile range over 1.34."""
-        n, first, second = self.sums
-        places = (n - 1) * np.array([0.25, 0.75])
-        ranks = np.cumsum(self.weight).searchsorted([places // 1, places // 1 + 1], side="right")
-        below, above = self.values.take(ranks, mode="clip")
-        low, high = below + places % 1 * (above - below)
-        return min(np.sqrt(max(second - first**2 / n, 0) / (n - 1)), (high - low) / 1.34)
-
-
-def _sketches(residuals: Callable[[Block], Array], most: int | None, block: Block) -> list[_Sketch]:
-    n = block.X.n if block.weight is None else block.weight.sum()
-    pairs = ((each, block.weigh(each)) for each in residuals(block))
-    return [_Sketch.of(r, block.weight, np.array([n, weighed.sum(), weighed @ r]), most) for r, weighed in pairs]
-
-
-def _merged(parts: Sequence[list[_Sketch]]) -> list[_Sketch]:
-    if len(parts) == 1:
-        return parts[0]
-    levels = (zip(*sketches, strict=True) for sketches in zip(*parts, strict=True))
-    return [_Sketch.of(np.concatenate(r), np.concatenate(w), np.sum(sums, 0), SKETCH) for r, w, sums in levels]
-
-
-def _kernel_products(
-    residuals: Callable[[Block], Array], widths: Array, origin: Array, block: Block
-) -> tuple[Array, Array, Array]:
+def _kernel_products(widths: Array, origin: Array, block: Block) -> tuple[Array, ...]:
     """With f each row's weighted kernel density at each level: the sums of f, f x and f x x'."""
-    X = block.X.shifted(origin) if origin.any() else block.X
-    # The cap keeps far rows' densities out of the subnormal numbers, on which arithmetic is slow.
-    exponent = np.minimum((residuals(block) / widths[:, None]) ** 2, 200.0)
-    density = block.weigh((np.exp(-0.5 * exponent) / (np.sqrt(2 * np.pi) * widths[:, None])).T).T
-    return density.sum(1), X.correlate(density), np.array([X.gram(each) for each in density])
+    results = []
+    for residuals, width in zip(block.y.T, widths, strict=True):
+        near = np.flatnonzero(np.abs(residuals) < REACH * width)
+        X = block.X.rows(near)
+        X = X.shifted(origin) if origin.any() else X
+        density = np.exp(-0.5 * (residuals[near] / width) ** 2) / (np.sqrt(2 * np.pi) * width)
+        density = density if block.weight is None else density * block.weight[near]
+        results.append((density.sum(), X.correlate(density[None])[0], X.gram(density)))
+    return tuple(map(np.array, zip(*results, strict=True)))
 
 
 def _cholesky(matrix: Array) -> Array:

@@ -155,7 +155,7 @@ class Additive(Part):
                 shapes.append(Within(LinearConstraint(rows, 0), where))
         encoder = Encoder(raw, linear, tuple(smooth))
         columns = Columns(len(names), tuple(names), tuple(owners), encoder)
-        model = restricted(self._linear_model(), slice(0, len(linear)), encoder)
+        model = restricted(self._linear_model(), slice(0, len(linear)))
         model = model.replace(penalty=add_up([model.penalty, *penalties]), constraints=[*model.constraints, *shapes])
         rows = dataclasses.replace(block, X=encoder.apply(block.X))
         return model, dataclasses.replace(data, rows=rows, columns=columns, moments=None)

@@ -65,7 +65,7 @@ class Curve:
         for _ in range(10):
             ends = [(at, self.values(X, at)) for at in (b - step, b + step)]
             (low, left), (high, right) = (end if np.isfinite(end[1]).all() else (b, middle) for end in ends)
-            change = np.abs(right - left).max()
+            change = np.abs([left - middle, right - middle]).max()
             short = high is not low and change <= MOST_CHANGE * max(spread, 1e-2 * np.abs(middle).max())
             if short or step[place] < 1e4 * EPS * abs(b[place]):
                 break
@@ -78,6 +78,11 @@ class Curve:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (cloudpickle.dumps(vars(self)),)
+
+
+def sizes(start: Array) -> Array:
+    """What a start says about the size of each parameter."""
+    return np.where(start != 0, np.abs(start), 1.0)
 
 
 def _restore(fields: bytes) -> Curve:

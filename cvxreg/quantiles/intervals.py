@@ -16,7 +16,7 @@ from cvxreg.parts import brief, number
 from cvxreg.results import Fit
 from cvxreg.results.inference import tail_of
 from cvxreg.results.table import Displayed, Table
-from cvxreg.selection.sample import _take as take_rows
+from cvxreg.selection.sample import take_rows
 
 HELD_OUT = 0.25
 ROUNDING = 1e-9

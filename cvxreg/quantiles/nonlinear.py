@@ -18,7 +18,7 @@ from cvxreg.parts import number, numbers
 from cvxreg.penalties import Penalty
 from cvxreg.penalties.base import add_up
 from cvxreg.quantiles.additive import Additive
-from cvxreg.quantiles.curves import Curve
+from cvxreg.quantiles.curves import Curve, sizes
 from cvxreg.quantiles.restrict import restricted
 from cvxreg.quantiles.terms import whole
 from cvxreg.quantiles.trust_region import Search
@@ -143,6 +143,6 @@ def fit_nonlinear(
 
 def _feasible(b: Array, names: tuple[Any, ...], model: Model) -> Array:
     """The point nearest to b, relative to each entry's size, that meets the constraints."""
-    inverse = 1 / np.where(b != 0, np.abs(b), 1.0)
+    inverse = 1 / sizes(b)
     data = replace(prepare(SquaredLoss(), np.diag(inverse), b * inverse), columns=Columns(len(b), names))
     return Model(SquaredLoss(), constraints=model.constraints, intercept=False).fit(data).coef

@@ -87,7 +87,7 @@ def bootstrap(
     if fit.is_free and fit.rank is not None and fit.rank < len(fit.parameters):
         raise InputError("X is rank deficient, so its coefficients have no standard errors. Drop redundant columns.")
     # Every task gets this one object, so that joblib's Dask backend scatters it once.
-    sample = Sample(replace(dataset, rows=block, columns=replace(dataset.columns, encode=None), moments=None))
+    sample = Sample(replace(dataset, rows=block, moments=None))
     jobs = (
         (fit.model, method, fit.is_free and fit.rank, rng) for rng in np.random.default_rng(seed).spawn(n_resamples)
     )
@@ -114,6 +114,8 @@ def _fitted(model: Any, X: Any, y: Any, weight: Any, offset: Any, data: Any) -> 
         inputs.require_aligned(X=X, y=y, sample_weight=weight, offset=offset)
         dataset = replace(prepare(fit.model.loss, columns.encode(X), y, weight, offset), columns=columns)
     else:
+        if columns.names and set(getattr(X, "columns", ())) >= set(columns.names):
+            X = X[list(columns.names)]
         dataset = prepare(fit.model.loss, X, y, weight, offset, data, fit.model.intercept)
     if not _reproduces(fit, dataset):
         raise InputError("The fit was made on other data. Give the same X, y, sample_weight and offset.")

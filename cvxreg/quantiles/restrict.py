@@ -1,7 +1,6 @@
 """Keep a model's penalty and constraints on its own columns when smooth terms add more."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import cvxpy as cp
@@ -50,15 +49,12 @@ class Within(Constraint):
         return f"{self.constraint!r} on columns {self.where.start} to {self.where.stop - 1}"
 
 
-def restricted(model: Model, where: slice, encode: Callable[[Any], Any] | None = None) -> Model:
-    """The model with its penalty and constraints on a range of the columns.
-
-    A constraint that orders predictions sees all columns, and its points pass through `encode`.
-    """
+def restricted(model: Model, where: slice) -> Model:
+    """The model with its penalty and constraints on a range of the columns. One that orders predictions sees all."""
 
     def moved(each: Any) -> Any:
-        if getattr(each, "orders", False):
-            return each if each.at is None or encode is None else replace(each, at=encode(each.at))
+        if isinstance(each, Constraint) and each.order is not None:
+            return each
         if where.start == where.stop:
             raise InputError(f"{each!r} would act on the linear columns, and there are none. Remove it.")
         if isinstance(each, Budget):

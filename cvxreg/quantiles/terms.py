@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from cvxreg.arrays import Array
 from cvxreg.data.rows import Block
+from cvxreg.data.spread import NORMAL_IQR
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
 from cvxreg.parts import Part, brief, number
@@ -98,7 +99,9 @@ def loss_scale(loss: Loss, rows: Block) -> LossScale:
     loss = loss.fitted_to(rows.y[:: len(rows.y) // 500 + 1])
     y, weight = (rows.offset_removed() if loss.of_residual else rows).y, weights_of(rows)
     low, middle, high = quantiles(y, [0.25, 0.5, 0.75], weight)
-    spread = np.mean(high - low) / 1.34 or np.average(np.abs(y - middle), 0, weight).mean() or np.abs(y).max() or 1.0
+    spread = (
+        np.mean(high - low) / NORMAL_IQR or np.average(np.abs(y - middle), 0, weight).mean() or np.abs(y).max() or 1.0
+    )
     start, spread = loss.start(np.atleast_1d(middle if loss.of_residual else np.average(y, 0, weight)), float(spread))
     outputs = loss.outputs(y)
     constant, step = np.broadcast_to(start, (len(y), *outputs)), np.zeros(outputs)

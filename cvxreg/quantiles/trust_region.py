@@ -15,7 +15,7 @@ from cvxreg.data.rows import Block
 from cvxreg.errors import SolverError
 from cvxreg.model import Model
 from cvxreg.parts import brief
-from cvxreg.quantiles.curves import Curve
+from cvxreg.quantiles.curves import Curve, sizes
 from cvxreg.quantiles.terms import LossScale, loss_scale, loss_term, weights_of
 from cvxreg.results import Fit
 from cvxreg.sandwich import with_sandwich
@@ -23,6 +23,8 @@ from cvxreg.sandwich import with_sandwich
 FLAT = 1e-3
 """At a solution, the most that the objective may fall per unit of radius, with both in the loss's own sizes."""
 LEAST_RADIUS = 1e-10
+SINGULAR = 1e-7
+RUNAWAY = 1e4
 ADVICE = "Try another start, and check that f is smooth in b and that any jacobian is right."
 
 
@@ -43,6 +45,11 @@ class Search:
         return weights_of(self.block)
 
     @cached_property
+    def typical(self) -> Array:
+        """The size of each parameter."""
+        return sizes(self.start)
+
+    @cached_property
     def scale(self) -> LossScale:
         """The sizes in which the radius and the objective are judged."""
         return loss_scale(self.model.loss, self.block.weighted_only())
@@ -61,8 +68,8 @@ class Search:
 
     def linearized(self, b: Array) -> Block:
         """The rows on which the model agrees with f to first order at b."""
-        block, typical = self.block, np.where(self.start != 0, np.abs(self.start), 1.0)
-        slopes = self.curve.slopes(self.X, b, 1e-2 * typical, self.scale.spread)
+        block = self.block
+        slopes = self.curve.slopes(self.X, b, 1e-2 * self.typical, self.scale.spread)
         offset = block.with_offset(self.curve.values(self.X, b) - slopes @ b)
         return replace(block, X=Dense(np.hstack([slopes, block.X.matrix])), offset=offset)
 
@@ -109,5 +116,14 @@ class Search:
         if fit.is_free and not pull.all():
             name = fit.labels()[0][int(pull.argmin())]
             raise SolverError(f"f does not depend on {name} at b = {brief(fit.coef[: len(pull)])}. {ADVICE}")
-        rows = rows.weighted_only().offset_removed()
+        rows, b = rows.weighted_only().offset_removed(), fit.coef[: len(pull)]
+        if pull.all() and (fit.is_free or (np.abs(b) > RUNAWAY * self.typical).any()):
+            values = np.linalg.svd(
+                np.sqrt(weights_of(rows))[:, None] * rows.X.matrix[:, : len(b)] / pull, compute_uv=False
+            )
+            if len(values) < len(b) or values[-1] < SINGULAR * values[0]:
+                raise SolverError(
+                    f"The data do not determine b: the Jacobian is singular at {brief(b)}. Either some parameters are "
+                    "redundant, or they are running off to infinity. Simplify f, bound them, or try another start."
+                )
         return with_sandwich(fit, rows, lambda: measure(rows, gram=True))
