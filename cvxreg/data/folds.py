@@ -8,9 +8,11 @@ from typing import TypeVar
 import numpy as np
 
 from cvxreg.arrays import Array
-from cvxreg.data.rows import Block, Rows
+from cvxreg.data.rows import Block, Rows, chain, combine_some
 
 T = TypeVar("T")
+Select = Callable[[Block], Array]
+"""Gives the positions within a block of the rows that are wanted."""
 
 
 @dataclass(frozen=True)
@@ -18,13 +20,15 @@ class Subset(Rows):
     """The rows that `select` picks from each block."""
 
     rows: Rows
-    select: Callable[[Block], Array]
+    select: Select
     changes: tuple[Callable[[Block], Block], ...] = ()
 
     def map(self, function: Callable[[Block], T]) -> list[T]:
-        return [
-            result for each in self.rows.map(partial(_visit, self.select, self.changes, function)) for result in each
-        ]
+        return chain(self.rows.map(partial(_visit, self.select, self.changes, function)))
+
+    def reduce(self, function: Callable[[Block], T], combine: Callable[[list[T]], T]) -> T:
+        visit = partial(_visit, self.select, self.changes, function)
+        return combine(self.rows.reduce(visit, partial(combine_some, combine)))
 
     def transform(self, function: Callable[[Block], Block]) -> "Subset":
         return replace(self, changes=(*self.changes, function))
@@ -33,7 +37,7 @@ class Subset(Rows):
         return _gather(self.select, self.changes, self.rows.collect(purpose))
 
 
-def _gather(select: Callable[[Block], Array], changes: tuple[Callable[[Block], Block], ...], block: Block) -> Block:
+def _gather(select: Select, changes: tuple[Callable[[Block], Block], ...], block: Block) -> Block:
     block = block.take(select(block))
     for change in changes:
         block = change(block) if block.X.n else block
@@ -41,7 +45,7 @@ def _gather(select: Callable[[Block], Array], changes: tuple[Callable[[Block], B
 
 
 def _visit(
-    select: Callable[[Block], Array],
+    select: Select,
     changes: tuple[Callable[[Block], Block], ...],
     function: Callable[[Block], T],
     block: Block,
@@ -60,3 +64,8 @@ def rows_at(wanted: Array, block: Block) -> Array:
     own = positions(block)
     times = np.searchsorted(wanted, own, "right") - np.searchsorted(wanted, own)
     return np.repeat(np.arange(len(own)), times if block.weight is None else times * (block.weight > 0))
+
+
+def total_weight(block: Block) -> tuple[float]:
+    """The sum of the rows' weights, in the form that `Rows.total` takes."""
+    return (float(block.X.n if block.weight is None else block.weight.sum()),)

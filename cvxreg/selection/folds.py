@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxreg.arrays import Array
-from cvxreg.data.folds import Subset
+from cvxreg.data.folds import Select, Subset, total_weight
 from cvxreg.data.moments import Moments, block_moments, merge
-from cvxreg.data.rows import Block
+from cvxreg.data.rows import Block, chain, combine_some
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
 from cvxreg.memory import require_memory
@@ -17,6 +18,7 @@ from cvxreg.selection.sample import RawSample, Sample, in_parallel
 from cvxreg.selection.scoring import Scoring
 from cvxreg.selection.splits import Splits
 
+MOST_FOLDS = 100
 MOST_GRAM_ENTRIES = 1 << 26
 LEAST_UNEXPLAINED = 1e-6
 """Moments give a sum of squared residuals only while it keeps this share of the terms that cancel in it."""
@@ -30,15 +32,14 @@ class Folds:
         self.parts: list[Moments] | None = None
         if loss.is_squares and splits.partition and _moments_pay(sample, splits.count):
             require_memory(8.0 * (splits.count + 6) * sample.data.columns.count**2, "The folds' Gram matrices")
-            blocks = sample.data.rows.map(partial(_fold_moments, splits))
             with np.errstate(all="ignore"):  # values that are not finite are reported by the first fit
-                parts = [merge([part for part in each if part is not None]) for each in zip(*blocks, strict=True)]
+                parts = chain(sample.data.rows.reduce(partial(_fold_moments, splits), _merge_folds))
                 self.sample = replace(sample, data=replace(sample.data, moments=merge(parts)))
             self.parts = parts
 
     def scores(self, model: Any, scoring: Scoring, options: dict[str, Any]) -> tuple[Array, Array]:
         """The score of each fold at each point of the path that `options` give, and each fold's total weight."""
-        jobs = ((self.splits, fold, model, scoring, options, *self._moments(fold)) for fold in range(self.splits.count))
+        jobs = ((model, scoring, options, *self._sides(fold)) for fold in range(self.splits.count))
         results = in_parallel(_score_fold, self.sample, jobs, self.splits.count, self.n_jobs, "fold")
         scores, weights = map(np.array, zip(*results, strict=True))
         if np.isnan(scores).any():
@@ -48,10 +49,31 @@ class Folds:
             )
         return scores, weights
 
-    def _moments(self, fold: int) -> tuple[Moments | None, Moments | None]:
+    def _sides(self, fold: int) -> tuple[Select, Select, Moments | None, Moments | None]:
+        rows = self.splits.train(fold), self.splits.test(fold)
         if self.parts is None:
-            return None, None
-        return merge(self.parts[:fold] + self.parts[fold + 1 :]), self.parts[fold]
+            return *rows, None, None
+        return *rows, merge(self.parts[:fold] + self.parts[fold + 1 :]), self.parts[fold]
+
+    def notes(self) -> list[str]:
+        """Names the formula terms with a level that some fold is scored on but never fitted to."""
+        terms, block = self.sample.data.columns.terms, self.sample.block
+        if terms is None or block is None:
+            return []
+        X, sides = sp.csc_array(block.X.matrix), [self._sides(fold)[:2] for fold in range(self.splits.count)]
+        coded = {term: X[:, np.flatnonzero(np.array(terms) == term)] for term in dict.fromkeys(terms)}
+        patterns = {
+            term: part @ np.random.default_rng(0).random(part.shape[1])
+            for term, part in coded.items()
+            if np.isin(part.data, (-1, 0, 1)).all()
+        }
+        rows = [(train(block), test(block)) for train, test in sides]
+        return [
+            f"{term} has levels that the training rows of a fold lack. {count} held-out rows were scored with no "
+            "effect learned for their level. Merge rare levels to avoid this."
+            for term, level in patterns.items()
+            if (count := sum(np.isin(level[test], level[train], invert=True).sum() for train, test in rows))
+        ]
 
 
 def _moments_pay(sample: Sample, count: int) -> bool:
@@ -60,27 +82,29 @@ def _moments_pay(sample: Sample, count: int) -> bool:
     if sample.block is None:
         return True
     X = sample.block.X
-    return (
-        X.n * (count - 1) > 2 * count * X.p and count * X.p**2 <= min(8 * X.stored, MOST_GRAM_ENTRIES) and count <= 100
-    )
+    tall = X.n * (count - 1) > 2 * count * X.p
+    return tall and count <= MOST_FOLDS and count * X.p**2 <= min(8 * X.stored, MOST_GRAM_ENTRIES)
 
 
-def _fold_moments(splits: Splits, block: Block) -> list[Moments | None]:
-    tests = (splits.test(fold, block) for fold in range(splits.count))
-    return [block_moments(block.take(test).offset_removed(), gram=True) if len(test) else None for test in tests]
+def _fold_moments(splits: Splits, block: Block) -> list[list[Moments]]:
+    """For each fold, the moments of its test rows in this block, if it has any."""
+    tests = (splits.test(fold)(block) for fold in range(splits.count))
+    return [[block_moments(block.take(test).offset_removed(), gram=True)] if len(test) else [] for test in tests]
 
 
-def _weight(block: Block) -> tuple[float]:
-    return (float(block.X.n if block.weight is None else block.weight.sum()),)
+def _merge_folds(blocks: list[list[list[Moments]]]) -> list[list[Moments]]:
+    return [combine_some(merge, list(fold)) for fold in zip(*blocks, strict=True)]
 
 
-def fit_subset(sample: Sample, model: Any, select: Any, options: dict[str, Any], moments: Moments | None = None) -> Any:
+def fit_subset(
+    sample: Sample, model: Any, select: Select, options: dict[str, Any], moments: Moments | None = None
+) -> Any:
     """The path on the selected rows. A summed loss is scaled up to all rows, so that each lambda keeps its meaning."""
     arguments, loss = sample.arguments(select, moments), model.loss
     if loss.reduction == "sum":
         rows, known = sample.data.rows, sample.data.moments
-        whole = rows.total(_weight)[0] if known is None else known.weight
-        part = Subset(rows, select).total(_weight)[0] if moments is None else moments.weight
+        whole = rows.total(total_weight)[0] if known is None else known.weight
+        part = Subset(rows, select).total(total_weight)[0] if moments is None else moments.weight
         if isinstance(sample, RawSample):
             weight = arguments["sample_weight"]
             arguments["sample_weight"] = whole / part * (1.0 if weight is None else np.asarray(weight, float))
@@ -91,18 +115,17 @@ def fit_subset(sample: Sample, model: Any, select: Any, options: dict[str, Any],
 
 def _score_fold(
     sample: Sample,
-    splits: Splits,
-    fold: int,
     model: Any,
     scoring: Scoring,
     options: dict[str, Any],
+    fitted: Select,
+    held: Select,
     train: Moments | None,
     test: Moments | None,
 ) -> tuple[Array, float]:
-    path = fit_subset(sample, model, partial(splits.train, fold), options, train)
+    path = fit_subset(sample, model, fitted, options, train)
     if scoring.is_squares and test is not None and (squares := _squares(path, test)) is not None:
         return scoring.finish(squares / (2 * test.weight)), test.weight
-    held = partial(splits.test, fold)
     if scoring.whole is None:
         sums, weights = zip(*sample.predictions(path, held, partial(_sums, scoring.per_row)), strict=True)
         return scoring.finish(np.sum(sums, 0) / sum(weights)), sum(weights)
@@ -113,7 +136,7 @@ def _score_fold(
 
 
 def _sums(per_row: Any, block: Block, etas: Array) -> tuple[Array, float]:
-    return np.array([block.weigh(per_row(eta, block.y)).sum() for eta in etas]), _weight(block)[0]
+    return np.array([block.weigh(per_row(eta, block.y)).sum() for eta in etas]), total_weight(block)[0]
 
 
 def _squares(path: Any, test: Moments) -> Array | None:

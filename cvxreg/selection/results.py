@@ -104,6 +104,7 @@ def standard_error(scores: Array, weights: Array) -> Array:
 class CrossValidation(Curve, Displayed):
     """Held-out scores along a path, the points that they choose, and the model refitted there."""
 
+    model: Any
     fit: Any
     """The `Fit` on all rows at the point that `refit` names, or None."""
     notes: tuple[str, ...] = ()
@@ -128,7 +129,7 @@ class CrossValidation(Curve, Displayed):
             for rule, index in (("min", self.index_min), ("1se", self.index_1se))
         ]
         header = ["", "lambda", "t", "mean", "se", "nonzero"]
-        return Table(f"Cross-validation of {self.path.model!r}", facts, header, rows, self.notes)
+        return Table(f"Cross-validation of {self.model!r}", facts, header, rows, self.notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -164,7 +165,7 @@ class Comparison(Displayed):
             gap = float(each.mean[at] - best.mean[best.index_min]), float(standard_error(apart, each.fold_weights))
             rows.append([str(name), each.lam_min, float(each.mean[at]), float(each.se[at]), *gap])
         facts = [
-            ("best", f"{self.best_name}: {best.path.model!r}"),
+            ("best", f"{self.best_name}: {best.model!r}"),
             ("folds", len(best.scores)),
             ("score", best.scoring),
         ]

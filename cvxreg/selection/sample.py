@@ -1,26 +1,26 @@
 """The observations that a study fits again and again, on all rows or on some."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 
 from cvxreg.arrays import Array
-from cvxreg.data import inputs
-from cvxreg.data.dataset import Dataset, prepare
-from cvxreg.data.folds import Subset
+from cvxreg.data import chunked, inputs
+from cvxreg.data.dataset import Dataset, prepare, resolve
+from cvxreg.data.folds import Select, Subset
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block
 from cvxreg.errors import CvxregError, InputError
 from cvxreg.model import Model
 from cvxreg.parts import brief
 from cvxreg.progress import Progress
-
-Select = Callable[[Block], Array]
+from cvxreg.selection.refit import Refit
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,9 @@ class Sample:
     """Validated observations whose columns are the same for every subset of the rows."""
 
     data: Dataset
+    _: KW_ONLY
+    unweighted: bool = False
+    """True if the rows are known to have no weights."""
 
     @property
     def block(self) -> Block | None:
@@ -43,8 +46,12 @@ class Sample:
         return {"X": replace(self.data, rows=rows.collect("") if gather else rows, moments=moments)}
 
     def predictions(self, path: Any, select: Select, reduce: Callable[[Block, Array], Any]) -> list[Any]:
-        """`reduce(block, etas)` for each block of the selected rows, with one linear predictor per point of the path."""
+        """`reduce(block, etas)` for each block of the selected rows, with a linear predictor per point of the path."""
         return Subset(self.data.rows, select).map(partial(_predicted, path.coefs, path.intercepts, reduce))
+
+    def for_workers(self) -> "Sample":
+        """Without what only a fit to all rows needs."""
+        return self
 
     def __sizeof__(self) -> int:
         # joblib's Dask backend sends an argument once, and not with every task, only if it reports a large size.
@@ -62,24 +69,35 @@ class RawSample(Sample):
     """Observations as the user gave them, for models that learn their columns from the rows they are fitted to."""
 
     given: dict[str, Any]
+    """The arguments for a fit to all rows."""
+    divisible: dict[str, Any]
+    """The same, with a formula and column names resolved to things that have rows."""
 
     def arguments(self, select: Select | None = None, moments: Moments | None = None) -> dict[str, Any]:
         if select is None:
             return self.given
         index = select(self.data.rows.collect("Learning columns inside each fold"))
-        return {name: _take(value, index) for name, value in self.given.items()}
+        return {name: take_rows(value, index) for name, value in self.divisible.items()}
 
     def predictions(self, path: Any, select: Select, reduce: Callable[[Block, Array], Any]) -> list[Any]:
         held = self.arguments(select)
-        etas = path.linear_predictor(held.get("data", held["X"]), offset=held["offset"])
+        etas = path.linear_predictor(held["X"].frame if _is_formula(held["X"]) else held["X"], offset=held["offset"])
         return [reduce(Subset(self.data.rows, select).collect(""), etas)]
 
+    def for_workers(self) -> Sample:
+        return replace(self, given={})
 
-def _take(values: Any, index: Array) -> Any:
+
+def _is_formula(X: Any) -> bool:
+    return hasattr(X, "encoder") and not hasattr(X, "columns")
+
+
+def take_rows(values: Any, index: Array) -> Any:
+    """Some rows of an argument, in the form in which the user holds it."""
     if values is None or np.isscalar(values):
         return values
-    if isinstance(values, dict):
-        return {name: _take(column, index) for name, column in values.items()}
+    if _is_formula(values):
+        return values.take(index)
     if hasattr(values, "iloc"):
         return values.iloc[index]
     if hasattr(values, "columns"):
@@ -94,14 +112,19 @@ def observe(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: A
     if not all(hasattr(model, name) for name in ("loss", "fit", "path", "replace")):
         raise InputError(f"model must be a model such as lasso(), not {brief(model)}.")
     given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-    if isinstance(X, str) or data is not None:
-        whole = prepare(model.loss, X, y, sample_weight, offset, data=data)
-        return RawSample(whole, given | {"data": data})
-    if not isinstance(model, Model):
+    intercept = getattr(model, "intercept", True)
+    divisible = dict(zip(given, resolve(X, y, sample_weight, offset, data, intercept), strict=True))
+    if isinstance(X, str):
+        whole = prepare(model.loss, **divisible)
+        # A formula may use the caller's variables, so it is read here, and never in a worker.
+        return RawSample(whole, given | {"data": data}, divisible)
+    if not isinstance(model, Model | Refit):
+        if chunked.streams(X):
+            raise InputError(f"{type(model).__name__} learns its columns from rows in memory. Load X first.")
         inputs.require_aligned(**given)
-        y = inputs.per_row(y, "y", np.shape(X)[0], labels=model.loss.classifies)
-        return RawSample(prepare(model.loss, None, y, sample_weight, offset), given)
-    return Sample(prepare(model.loss, X, y, sample_weight, offset))
+        y = inputs.per_row(y, "y", X.shape[0] if hasattr(X, "shape") else len(X), labels=model.loss.classifies)
+        return RawSample(prepare(model.loss, None, y, sample_weight, offset), given, divisible)
+    return Sample(prepare(model.loss, **given), unweighted=sample_weight is None and not isinstance(X, Dataset))
 
 
 def in_parallel(
@@ -115,9 +138,11 @@ def in_parallel(
     """`task(sample, *job)` for each job, in order. Streamed rows take one job at a time, as each pass is parallel."""
     if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
         raise InputError(f"n_jobs is {brief(n_jobs)}. Give a number of processes, or -1 for one per core.")
-    calls = (delayed(_named)(f"{label} {place}", task, sample, *job) for place, job in enumerate(jobs))
+    shared = sample.for_workers()
+    calls = (delayed(_named)(f"{label} {place}", task, shared, *job) for place, job in enumerate(jobs))
+    lazily = getattr(get_active_backend()[0], "supports_return_generator", False)
     with Progress(count, f"{label}s") as progress:
-        for result in Parallel(n_jobs if sample.block else 1, return_as="generator")(calls):
+        for result in Parallel(n_jobs if sample.block else 1, return_as="generator" if lazily else "list")(calls):
             progress.advance()
             yield result
 

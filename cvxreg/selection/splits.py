@@ -1,6 +1,7 @@
 """Which rows each fold trains and tests on."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -11,7 +12,7 @@ import numpy as np
 from cvxreg.arrays import Array
 from cvxreg.data import inputs
 from cvxreg.data.dataset import Dataset
-from cvxreg.data.folds import positions, rows_at
+from cvxreg.data.folds import Select, positions, rows_at
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
 from cvxreg.parts import brief
@@ -25,12 +26,12 @@ class Splits(ABC):
     """Whether every row is tested once, and each fold trains on all the rows that it does not test."""
 
     @abstractmethod
-    def train(self, fold: int, block: Block) -> Array:
-        """The block's rows of positive weight that a fold is fitted to."""
+    def train(self, fold: int) -> Select:
+        """The rows of positive weight that a fold is fitted to."""
 
     @abstractmethod
-    def test(self, fold: int, block: Block) -> Array:
-        """The block's rows of positive weight that a fold is scored on."""
+    def test(self, fold: int) -> Select:
+        """The rows of positive weight that a fold is scored on."""
 
 
 def class_index(y: Array) -> Array:
@@ -56,12 +57,17 @@ class Dealt(Splits):
 
     partition = True
 
-    def __init__(self, data: Dataset, count: int, seed: int) -> None:
+    def __init__(self, data: Dataset, count: int, seed: int, unweighted: bool) -> None:
         self.count, self.seed, self.classifies = count, seed, data.classes is not None
-        kinds = 1 if data.classes is None else len(data.classes)
-        firsts, sizes = zip(*data.rows.map(partial(_census, self.classifies, kinds)), strict=True)
-        self.before = dict(zip(firsts, np.cumsum(sizes, 0) - sizes, strict=True))
-        self.sizes = np.sum(sizes, 0)
+        self.before: dict[int, Array] = {}
+        """By a block's first position, how many rows of each class precede it. Empty if ranks are positions."""
+        if unweighted and not self.classifies and data.moments is not None:
+            self.sizes = np.array([data.moments.count])
+        else:
+            kinds = 1 if data.classes is None else len(data.classes)
+            firsts, sizes = zip(*data.rows.map(partial(_census, self.classifies, kinds)), strict=True)
+            self.before = dict(zip(firsts, np.cumsum(sizes, 0) - sizes, strict=True))
+            self.sizes = np.sum(sizes, 0)
         if count > self.sizes.sum():
             raise InputError(f"cv is {count}, but there are only {self.sizes.sum()} weighted rows. Use fewer folds.")
         if data.classes is not None and self.sizes.min() < 2:
@@ -70,11 +76,17 @@ class Dealt(Splits):
                 "learn that class. Merge it with another class, or drop the row."
             )
 
+    def reshuffled(self, seed: int) -> "Dealt":
+        """The same rows dealt anew, without another pass over them."""
+        other = copy(self)
+        other.seed = seed
+        return other
+
     def labels(self, block: Block) -> Array:
         """Each row's fold, and -1 for a row of weight 0."""
         strata, k = _strata(self.classifies, block), self.count
-        labels = np.full(len(strata), -1)
-        for stratum, first in enumerate(self.before[int(positions(block)[0])]):
+        labels, start = np.full(len(strata), -1), int(positions(block)[0])
+        for stratum, first in enumerate(self.before[start] if self.before else [start]):
             members = np.flatnonzero(strata == stratum)
             ranks, skipped = first + np.arange(len(members)), int(first - first % k)
             stream = np.random.Generator(np.random.PCG64([self.seed, stratum]).advance(skipped))
@@ -84,12 +96,15 @@ class Dealt(Splits):
             labels[members] = np.where(ranks < self.sizes[stratum] // k * k, shuffled, in_turn)
         return labels
 
-    def train(self, fold: int, block: Block) -> Array:
+    def _rows(self, fold: int, inside: bool, block: Block) -> Array:
         labels = self.labels(block)
-        return np.flatnonzero((labels != fold) & (labels >= 0))
+        return np.flatnonzero(((labels == fold) == inside) & (labels >= 0))
 
-    def test(self, fold: int, block: Block) -> Array:
-        return np.flatnonzero(self.labels(block) == fold)
+    def train(self, fold: int) -> Select:
+        return partial(self._rows, fold, False)
+
+    def test(self, fold: int) -> Select:
+        return partial(self._rows, fold, True)
 
 
 @dataclass
@@ -106,11 +121,11 @@ class Listed(Splits):
         shares = [self.tests, *zip(self.trains, self.tests, strict=True)]
         self.partition = all(np.array_equal(np.sort(np.concatenate(each), kind="stable"), self.live) for each in shares)
 
-    def train(self, fold: int, block: Block) -> Array:
-        return rows_at(self.trains[fold], block)
+    def train(self, fold: int) -> Select:
+        return partial(rows_at, self.trains[fold])
 
-    def test(self, fold: int, block: Block) -> Array:
-        return rows_at(self.tests[fold], block)
+    def test(self, fold: int) -> Select:
+        return partial(rows_at, self.tests[fold])
 
 
 def _placed_strata(classifies: bool, block: Block) -> tuple[Array, Array]:
@@ -145,13 +160,13 @@ def group_index(groups: Any, n: int) -> Array:
         raise InputError("groups mixes labels of different types. Convert them all to strings.") from None
 
 
-def make_splits(data: Dataset, cv: Any, groups: Any, seed: int, X: Any, y: Any) -> Splits:
+def make_splits(data: Dataset, cv: Any, groups: Any, seed: int, X: Any, y: Any, unweighted: bool) -> Splits:
     """The folds that the argument `cv` stands for. A splitter is shown the user's own X and y."""
     seed = whole_number(seed, "seed", 0)
     if isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
         count = whole_number(cv, "cv", 2)
         if groups is None:
-            return Dealt(data, count, seed)
+            return Dealt(data, count, seed, unweighted)
         strata = all_strata(data)
         return _checked(_by_group(data, strata, group_index(groups, len(strata)), count, seed), data, strata)
     strata = all_strata(data)

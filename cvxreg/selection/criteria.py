@@ -1,0 +1,147 @@
+"""AIC, BIC and the extended BIC along a path."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln, ndtri
+
+from cvxreg.arrays import Array
+from cvxreg.data.dataset import Dataset
+from cvxreg.data.rows import Block
+from cvxreg.errors import InputError
+from cvxreg.losses import Loss, SquaredLoss
+from cvxreg.model import Model
+from cvxreg.parts import brief, number
+from cvxreg.penalties import L1
+from cvxreg.results import Fit, Path
+from cvxreg.results.table import Displayed, Table
+from cvxreg.selection.freedom import count_freedom, fitted_data, intercept_count
+from cvxreg.selection.validation import cross_validate
+
+NAMES = ("aic", "bic", "ebic")
+LEAST_RESIDUAL_ROWS = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Criteria(Displayed):
+    """Information criteria, one value per point. Lower is better, and a point that cannot be judged has NaN."""
+
+    fits: Any
+    """The `Path`, or a list of the one `Fit`."""
+    lams: Array
+    df: Array
+    """The degrees of freedom without the intercept, which the criteria count as well."""
+    log_likelihood: Array
+    aic: Array
+    bic: Array
+    ebic: Array
+    noise_variance: float | None
+    notes: tuple[str, ...]
+
+    def index(self, criterion: str = "bic") -> int:
+        """The position at which "aic", "bic" or "ebic" is least."""
+        if criterion not in NAMES:
+            raise InputError(f'criterion is {brief(criterion)}, but must be "aic", "bic" or "ebic".')
+        return int(np.nanargmin(getattr(self, criterion)))
+
+    def best(self, criterion: str = "bic") -> Fit:
+        """The fit at which that criterion is least."""
+        return self.fits[self.index(criterion)]
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with one row per point."""
+        import pandas as pd
+
+        return pd.DataFrame({"lam": self.lams} | {n: getattr(self, n) for n in ("df", "log_likelihood", *NAMES)})
+
+    def summary(self) -> Table:
+        """The point that each criterion chooses."""
+        rows = [
+            [name.upper(), *(float(column[self.index(name)]) for column in (self.lams, self.df, getattr(self, name)))]
+            for name in NAMES
+        ]
+        facts = [("points", len(self.lams)), *[("noise variance", self.noise_variance)] * bool(self.noise_variance)]
+        return Table("Information criteria", facts, ["", "lambda", "df", "value"], rows, self.notes)
+
+
+def information_criteria(
+    result: Fit | Path,
+    X: Any,
+    y: Any = None,
+    *,
+    noise_variance: float | None = None,
+    gamma: float = 1.0,
+    sample_weight: Any = None,
+    offset: Any = None,
+    data: Any = None,
+) -> Criteria:
+    """AIC, BIC and Chen and Chen's extended BIC of a `Path` or `Fit`, given the data that it was fitted to.
+
+    With k degrees of freedom, they add 2k, k log n, and k log n + 2 `gamma` log C(p, df) to -2 log-likelihood.
+    Weights count as repeats. Under squared loss, `noise_variance` is estimated from residuals unless it is given.
+    """
+    dataset = fitted_data(result, X, y, sample_weight, offset, data)
+    fits: Any = result if isinstance(result, Path) else [result]
+    loss, n, size = result.model.loss, result.context.total_weight, fits[0].coef.size
+    number(gamma, "gamma", least=0)
+    if not (loss.is_squares or loss.log_normalizer or loss.quantile_levels):
+        raise InputError(f"{loss!r} is not a log-likelihood, so it has no AIC. Choose lambda with cross_validate.")
+    if noise_variance is not None and (not loss.is_squares or number(noise_variance, "noise_variance") <= 0):
+        raise InputError(f"noise_variance is {noise_variance}, but must be positive, and is for squared loss only.")
+    if n < 3:
+        raise InputError(f"Weights count as repeats here, but these rows have a total weight of {n:g}. Scale it up.")
+    df, width = count_freedom(result, dataset), size // dataset.columns.count
+    total = np.array([fit.loss_value for fit in fits]) / (loss.factor * loss.row_weight(n))
+    notes = [f"Weights count as repeats, so n is {n:.10g}."] * (n != result.context.n_rows)
+    judged = ~np.isnan(df)
+    if loss.is_squares:
+        if noise_variance is None:
+            noise_variance, source = _noise_variance(fits[0], dataset)
+            notes.append(f"The noise variance comes from {source}.")
+        deviance = 2 * total / noise_variance + n * width * np.log(2 * np.pi * noise_variance)
+    elif loss.log_normalizer:
+        deviance = 2 * (total + dataset.rows.total(partial(_normalizer, loss))[0])
+    else:
+        # The asymmetric Laplace likelihood at its best scale, which grows without limit as the fit interpolates.
+        levels, judged = np.atleast_1d(loss.quantile_levels()), judged & (df <= n * width / 2) & (total > 0)
+        scale = np.where(judged, total, np.nan) / (n * width)
+        deviance = 2 * n * (width * (np.log(scale) + 1) - np.log(levels * (1 - levels)).sum())
+    why = "their zeros are not exact, or a quantile fit interpolates more than half the rows"
+    if not judged.any():
+        raise InputError(f"No point can be judged: {why}. Use larger lambdas, or cross_validate.")
+    notes += [f"{(~judged).sum()} points are left out: {why}."] * (not judged.all())
+    k = df + intercept_count(fits[0])
+    bic = deviance + np.log(n) * k
+    ebic = bic + 2 * gamma * (gammaln(size + 1) - gammaln(df + 1) - gammaln(size - df + 1))
+    lams = result.lams if isinstance(result, Path) else np.array([result.lam])
+    return Criteria(fits, lams, df, -deviance / 2, deviance + 2 * k, bic, ebic, noise_variance, tuple(notes))
+
+
+def _normalizer(loss: Loss, block: Block) -> tuple[float]:
+    return (block.weigh(loss.log_normalizer(block.y)).sum(),)
+
+
+def _noise_variance(fit: Fit, data: Dataset) -> tuple[float, str]:
+    """An estimate that is the same for every point of the path, and its source."""
+    n, width = fit.context.total_weight, fit.coef.size // len(fit.coef)
+    if data.is_signal:
+        block = data.rows.collect("").weighted_only().offset_removed()
+        weight = np.ones(block.X.n) if block.weight is None else block.weight
+        steps = np.diff(block.y, axis=0).T / np.sqrt(1 / weight[1:] + 1 / weight[:-1])
+        variance = (np.median(np.abs(steps - np.median(steps))) / ndtri(0.75)) ** 2
+        source = "the median absolute deviation of the signal's differences"
+    else:
+        if min(n, fit.context.n_rows) > len(fit.coef) + min(LEAST_RESIDUAL_ROWS, len(fit.coef)):
+            pilot, source = Model(SquaredLoss(), intercept=fit.model.intercept).fit(data), "the least-squares residuals"
+        else:
+            # Reid, Tibshirani and Friedman's estimate, at the simpler of the two choices so that residuals remain.
+            model = Model(SquaredLoss(), L1(), intercept=fit.model.intercept, standardize=fit.model.standardize)
+            pilot = cross_validate(model, data, cv=min(10, fit.context.n_rows), refit="1se").fit
+            source = "the residuals of a cross-validated lasso"
+        used = width * pilot.rank if pilot.rank else count_freedom(pilot, data)[0] + intercept_count(pilot)
+        variance = 2 * n * pilot.loss_value / (n * width - used) if n * width > used else 0.0
+    if not variance > 0:
+        raise InputError(f"The noise variance cannot be estimated from {source}. Give noise_variance.")
+    return float(variance), source

@@ -1,0 +1,192 @@
+"""Adaptive weights, and the SCAD and MCP penalties as sequences of weighted convex fits."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cvxreg.arrays import Array
+from cvxreg.data.dataset import Dataset
+from cvxreg.errors import InputError, SolverError, UnboundedError
+from cvxreg.model import Model
+from cvxreg.parts import number, numbers
+from cvxreg.penalties import Fixed, L2Squared, Penalty
+from cvxreg.penalties.base import add_up
+from cvxreg.recipes import lasso
+from cvxreg.results import Fit, Path
+from cvxreg.selection.pattern import Sizes, units_of
+from cvxreg.selection.refit import PointwiseRefit, Refit, Reweighted, holding, reweightable
+from cvxreg.selection.validation import cross_validate
+from cvxreg.solve.problem import set_up
+
+MOST_STEPS = 1000
+SETTLED = 1e-8
+"""Reweighting stops when no multiple, each between 0 and 1, changes by more than this."""
+MEMORY = 6
+
+
+def _with_moving(model: Any, penalty: Penalty) -> Model:
+    fixed = model.terms[1]
+    return model.replace(penalty=add_up([penalty, fixed and Fixed(fixed)]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Adaptive(Refit):
+    """What `adaptive` returns."""
+
+    power: float = 1.0
+    initial: Any = None
+    name = "adaptive"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if number(self.power, "power") <= 0:
+            raise InputError(f"power is {self.power}, but must be positive.")
+
+    def _path(self, data: Dataset, options: dict[str, Any]) -> Path:
+        context, moving = set_up(self.model, data, many=False).context, self.model.terms[0]
+        assert moving is not None
+        form = reweightable(self.model, context, data.shape)
+        sizes = Sizes.of(form, self._initial(data, context.n_rows).ravel() * units_of(context, data.shape))
+        multiples = Sizes(*(np.where(each > 0, each, 1.0) ** -self.power for each in vars(sizes).values()))
+        model = _with_moving(self.model, Reweighted.of_multiples(moving, form, multiples))
+        held = holding(*sizes.held(form), context, data.shape)
+        return model.replace(constraints=[*model.constraints, *held]).path(data, **options)
+
+    def _initial(self, data: Dataset, rows: int) -> Array:
+        if self.initial is None:
+            plain = Model(self.loss, intercept=self.intercept, standardize=True)
+            if data.is_signal:
+                return plain.replace(standardize=False).fit(data).coef
+            try:
+                if rows > 2 * data.columns.count:
+                    return plain.fit(data).coef
+            except UnboundedError:
+                pass  # Separated classes have a ridge fit all the same.
+            return cross_validate(plain.replace(penalty=L2Squared()), data, cv=min(5, rows), n_lams=15).fit.coef
+        given = self.initial.fit(data) if isinstance(self.initial, Model | Refit) else self.initial
+        if hasattr(given, "iloc") and data.columns.names and set(given.index) == set(data.columns.names):
+            given = given.loc[list(data.columns.names)]
+        coef = numbers(given.coef if isinstance(given, Fit) else given, "initial")
+        if coef.shape != data.shape:
+            raise InputError(f"initial has shape {coef.shape}, but the coefficients have shape {data.shape}.")
+        return coef
+
+
+def adaptive(model: Model, power: float = 1.0, initial: Any = None) -> Adaptive:
+    """Zou's adaptive lasso: each absolute value or group norm is divided by its initial size to the given `power`.
+
+    `initial` is a model, which is fitted to the same rows, or a `Fit` or coefficients. The default is the unpenalized
+    fit if there are more than twice as many rows as columns, and otherwise cross-validated ridge. What starts at 0
+    stays there. The result has `fit` and `path`, and can be cross-validated.
+    """
+    return Adaptive(model, power, initial)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concave(PointwiseRefit):
+    """A folded concave penalty, by Zou and Li's local linear approximation from the convex fit."""
+
+    gamma: float
+    least_gamma: ClassVar[float]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if number(self.gamma, "gamma") <= self.least_gamma:
+            raise InputError(f"gamma is {self.gamma}, but {self.name} needs it above {self.least_gamma:g}.")
+
+    @abstractmethod
+    def _slope(self, ratio: Array) -> Array:
+        """The derivative of the penalty at lambda = 1."""
+
+    @abstractmethod
+    def _value(self, ratio: Array) -> Array:
+        """The penalty at lambda = 1."""
+
+    def _refit(self, start: Fit, data: Dataset, settings: dict[str, Any]) -> Fit:
+        """Iterate to a fixed point of the multiples. Anderson's step is kept whenever it lowers the objective."""
+        moving, shape = start.model.terms[0], data.shape
+        assert moving is not None
+        form, units = reweightable(self.model, start.context, shape), units_of(start.context, shape)
+        row_count = 0 if form.rows is None else form.rows.shape[0]
+        levels = start.lam * np.concatenate(
+            [np.broadcast_to(form.l1, form.size), form.groups.weights, np.ones(row_count)]
+        )
+
+        def judge(fit: Fit, used: Array) -> tuple[Array, float]:
+            """The multiples that this fit calls for, and its nonconvex objective."""
+            sizes = np.concatenate(list(vars(Sizes.of(form, fit.coef.ravel() * units)).values()))
+            ratio = np.divide(sizes, levels, out=np.zeros_like(sizes), where=levels > 0)
+            return self._slope(ratio), fit.objective + levels**2 @ (self._value(ratio) - used * ratio)
+
+        def solve(used: Array) -> Fit:
+            multiples = Sizes(*np.split(used, np.cumsum([form.size, len(form.groups)])))
+            return _with_moving(start.model, Reweighted.of_multiples(moving, form, multiples)).fit(data, **settings)
+
+        fit, used, history = start, np.ones(len(levels)), []
+        wanted, objective = judge(fit, used)
+        for _ in range(MOST_STEPS):
+            if np.abs(wanted - used).max() <= max(SETTLED, settings.get("tol") or 0):
+                return fit
+            history = [*history[-MEMORY:], (wanted, wanted - used)]
+            trial = _extrapolate(history)
+            found = solve(trial)
+            calls_for, reached = judge(found, trial)
+            if len(history) > 1 and reached > objective + 1e-14 * abs(objective):
+                history = []
+            else:
+                fit, used, wanted, objective = found, trial, calls_for, reached
+        raise SolverError(f"The {self.name} weights did not settle at lam={start.lam:g}. Use a larger gamma.")
+
+
+def _extrapolate(history: list[tuple[Array, Array]]) -> Array:
+    """Anderson's step from the recent multiples and their changes; from one alone, the plain step."""
+    wanted, changes = map(np.array, zip(*history, strict=True))
+    mix = np.linalg.lstsq(np.diff(changes, axis=0).T, changes[-1], rcond=1e-10)[0]
+    inside = (wanted[-1] > 0) & (wanted[-1] < 1)
+    return np.where(inside, (wanted[-1] - mix @ np.diff(wanted, axis=0)).clip(0, 1), wanted[-1])
+
+
+class Scad(Concave):
+    """What `scad` returns."""
+
+    name, least_gamma = "scad", 2.0
+
+    def _slope(self, ratio: Array) -> Array:
+        return ((self.gamma - ratio) / (self.gamma - 1)).clip(0, 1)
+
+    def _value(self, ratio: Array) -> Array:
+        ratio = np.minimum(ratio, self.gamma)
+        return ratio - np.maximum(ratio - 1, 0) ** 2 / (2 * (self.gamma - 1))
+
+
+class Mcp(Concave):
+    """What `mcp` returns."""
+
+    name, least_gamma = "mcp", 1.0
+
+    def _slope(self, ratio: Array) -> Array:
+        return np.maximum(1 - ratio / self.gamma, 0)
+
+    def _value(self, ratio: Array) -> Array:
+        ratio = np.minimum(ratio, self.gamma)
+        return ratio - ratio**2 / (2 * self.gamma)
+
+
+def _convex(model: Any, options: dict[str, Any]) -> Model:
+    return model.replace(**options) if isinstance(model, Model) else lasso(model, **options)
+
+
+def scad(lam: Any = None, gamma: float = 3.7, **options: Any) -> Scad:
+    """Fan and Li's SCAD penalty, with the options of `lasso`. It has `fit` and `path`, and can be cross-validated.
+
+    `lam` may be a whole model, whose absolute values and group norms are then made concave. The problem is not
+    convex: a fit is the stationary point that is reached from the convex model's fit.
+    """
+    return Scad(_convex(lam, options), gamma)
+
+
+def mcp(lam: Any = None, gamma: float = 3.0, **options: Any) -> Mcp:
+    """Zhang's minimax concave penalty. The arguments are as for `scad`."""
+    return Mcp(_convex(lam, options), gamma)
