@@ -137,6 +137,14 @@ def test_cross_validation_learns_the_basis_in_each_fold():
     assert_allclose(cr.cross_validate(model, X, y, cv=KFold(3), lams=lams).mean, np.mean(scores, 0), rtol=1e-6)
 
 
+def test_the_bootstrap_takes_the_model_or_its_fit():
+    X, y = wavy(60)
+    model = cr.Additive(cr.QuantileLoss([0.4, 0.6]), cr.Spline(0, knots=3), constraints=[cr.NonCrossing(X[:5])])
+    bands = [cr.bootstrap(each, X, y, n_resamples=4).band(X[:5]) for each in (model, model.fit(X, y))]
+    assert np.shape(bands[0]) == (2, 5, 2)
+    assert_allclose(*bands)
+
+
 def test_bad_input():
     X, y = wavy(30)
     for message, attempt in {

@@ -112,6 +112,7 @@ def fit_nonlinear(
     loss = QuantileLoss(0.5 if tau is None else tau) if loss is None else loss
     intercept = smooth is not None if intercept is None else intercept
     model = Model(loss, penalty, lam=lam, constraints=constraints, intercept=intercept)
+    shiftable = penalty is None and not model.constraints
     named = isinstance(start, Mapping)
     b = np.atleast_1d(numbers(list(start.values()) if named else start, "start"))
     if b.ndim != 1 or not len(b):
@@ -136,7 +137,7 @@ def fit_nonlinear(
     if data.outputs:
         raise InputError("fit_nonlinear fits one output. Give one level tau, and one value of y per row.")
     block = replace(data.rows.collect(""), X=Dense(basis))
-    search = Search(model, replace(data, columns=columns), block, curve, X, b)
+    search = Search(model, replace(data, columns=columns), block, curve, X, b, shiftable)
     fit, steps = search.run(number(tol, "tol", least=1e-14), whole(max_steps, "max_steps", 1))
     return NonlinearFit(curve, fit, len(b), steps)
 

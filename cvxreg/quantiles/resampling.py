@@ -103,7 +103,8 @@ def bootstrap(
 def _fitted(model: Any, X: Any, y: Any, weight: Any, offset: Any, data: Any) -> tuple[Fit, Dataset]:
     """The fit to all rows, and those rows on its columns."""
     if isinstance(model, Additive):
-        model, X = model.expand(X, y, sample_weight=weight, offset=offset)
+        model, dataset = model.expand(X, y, sample_weight=weight, offset=offset)
+        return model.fit(dataset), dataset
     if isinstance(model, Model):
         dataset = prepare(model.loss, X, y, weight, offset, data, model.intercept)
         return model.fit(dataset), dataset

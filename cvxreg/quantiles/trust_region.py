@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
+from cvxreg.arrays import EPS, Array
 from cvxreg.constraints import Bounds
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.design import Dense
@@ -38,6 +38,8 @@ class Search:
     curve: Curve
     X: Any
     start: Array
+    shiftable: bool
+    """Whether no penalty or constraint acts on b. Steps are then solved about b, which keeps a large b's digits."""
 
     @cached_property
     def weight(self) -> Array:
@@ -67,17 +69,20 @@ class Search:
         return value if np.isfinite(value) else np.inf
 
     def linearized(self, b: Array) -> Block:
-        """The rows on which the model agrees with f to first order at b."""
+        """The rows on which a model of the change in b agrees with f to first order."""
         block = self.block
         slopes = self.curve.slopes(self.X, b, 1e-2 * self.typical, self.scale.spread)
-        offset = block.with_offset(self.curve.values(self.X, b) - slopes @ b)
+        offset = block.with_offset(self.curve.values(self.X, b))
         return replace(block, X=Dense(np.hstack([slopes, block.X.matrix])), offset=offset)
 
     def step(self, rows: Block, b: Array, reach: Array) -> Fit:
         """The linearized model's solution within `reach` of b."""
         free = np.full(self.block.X.p, np.inf)
-        region = Bounds(np.r_[b - reach, -free], np.r_[b + reach, free])
-        return self.model.replace(constraints=[*self.model.constraints, region]).fit(replace(self.data, rows=rows))
+        centre = np.zeros_like(b) if self.shiftable else b
+        region = Bounds(np.r_[centre - reach, -free], np.r_[centre + reach, free])
+        model = self.model.replace(constraints=[*self.model.constraints, region])
+        fit = model.fit(replace(self.data, rows=_about(rows, centre)))
+        return replace(fit, coef=fit.coef + np.r_[b - centre, np.zeros_like(free)])
 
     def run(self, tol: float, max_steps: int) -> tuple[Fit, int]:
         """The linearized fit at a local optimum, and the number of steps to it."""
@@ -97,7 +102,8 @@ class Search:
             if gained > 0 or not np.isfinite(value):
                 coef, intercept, value = fit.coef, fit.intercept, trial
                 rows = self.linearized(coef[:count])
-            if promised <= min(tol * max(abs(value), 1e-4 * size), FLAT * size * radius):
+            rounding = 4 * EPS * size * (np.abs(b) @ pull) / spread
+            if promised <= min(tol * max(abs(value), 1e-4 * size) + rounding, FLAT * size * radius):
                 fit = replace(fit, model=self.model, coef=coef, intercept=intercept, objective=value)
                 return self._finish(replace(fit, duals=fit.duals[:-1], rank=None), rows, pull), steps
             used = (np.abs(fit.coef[:count] - b) / np.where(unit > 0, unit, np.inf)).max()
@@ -116,7 +122,8 @@ class Search:
         if fit.is_free and not pull.all():
             name = fit.labels()[0][int(pull.argmin())]
             raise SolverError(f"f does not depend on {name} at b = {brief(fit.coef[: len(pull)])}. {ADVICE}")
-        rows, b = rows.weighted_only().offset_removed(), fit.coef[: len(pull)]
+        b = fit.coef[: len(pull)]
+        rows = _about(rows, b).weighted_only().offset_removed()
         if pull.all() and (fit.is_free or (np.abs(b) > RUNAWAY * self.typical).any()):
             values = np.linalg.svd(
                 np.sqrt(weights_of(rows))[:, None] * rows.X.matrix[:, : len(b)] / pull, compute_uv=False
@@ -127,3 +134,8 @@ class Search:
                     "redundant, or they are running off to infinity. Simplify f, bound them, or try another start."
                 )
         return with_sandwich(fit, rows, lambda: measure(rows, gram=True))
+
+
+def _about(rows: Block, centre: Array) -> Block:
+    """Linearized rows on which the coefficients `centre`, rather than 0, stand for no change."""
+    return replace(rows, offset=rows.with_offset(-rows.X.matrix[:, : len(centre)] @ centre))
