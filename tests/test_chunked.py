@@ -339,7 +339,7 @@ def test_cross_validation_and_the_equivalence_check(name):
     assert report.t == pytest.approx(cr.verify_equivalence(model, X, y).t, rel=1e-6)
     search = cr.cross_validate(model, source, y, **options)
     np.testing.assert_allclose(search.mean, cr.cross_validate(model, X, y, **options).mean, rtol=1e-6)
-    assert name != "squared" or passes() <= 4
+    assert name != "squared" or passes() <= 3
 
 
 def test_separation_is_named():
@@ -374,7 +374,7 @@ def test_a_memory_map_is_not_copied(name, tmp_path):
     assert peak < X.nbytes / 2
 
 
-def test_dask_is_not_imported_without_use(tmp_path):
+def test_dask_is_not_imported_without_use_and_needs_no_client(tmp_path):
     script = """
 import sys, numpy as np, cvxreg as cr
 X = np.memmap("X", float, "w+", shape=(300_000, 4))
@@ -383,6 +383,9 @@ for rows in (X, np.array(X[:50])):
     cr.ridge(0.1).fit(rows, rows[:, 0]).predict(rows)
 cr.cross_validate(cr.ridge(0.1), rows, rows[:, 0], cv=3)
 assert not {"dask", "distributed"} & set(sys.modules)
+
+import dask.array as da
+cr.ridge(0.1).fit(da.from_array(rows, chunks=20), rows[:, 0])
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 

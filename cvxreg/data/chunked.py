@@ -38,8 +38,8 @@ class ChunkedRows(Rows):
     def collect(self, purpose: str) -> Block:
         raise TooLarge(
             f"{purpose} needs all rows in memory at once, but X is {self.chunks.kind}, which is only read in chunks. "
-            f'Fit with solver="auto" and a built-in loss or one that states its derivatives; or if X fits in '
-            f"memory, pass {self.chunks.cure}."
+            f'If X fits in memory, pass {self.chunks.cure}. Fits run in chunks with solver="auto" and a loss that is '
+            "built in or states its derivatives."
         )
 
 

@@ -1,5 +1,6 @@
 """Chunks of Dask arrays and data frames. Only this file imports Dask, and it is loaded when a user passes one."""
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -182,6 +183,8 @@ def _join(cuts: list[range], *values: Any) -> Any:
 
 def _sent(value: Any, sizes: Sequence[int]) -> Pieces:
     """An argument in memory, sent to the workers once. Unlike scattered data, it outlives the worker that holds it."""
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+    # Dask's advice against large graphs is to scatter. Its settings must not be touched before they are loaded.
+    quiet = {"distributed.admin.large-graph-warning-threshold": "1 PB"} if "distributed" in sys.modules else {}
+    with dask.config.set(quiet):
         parts = dask.persist(*(dask.delayed(cut(value, rows), traverse=False) for rows in ranges(sizes)))
     return Pieces({key: task for part in parts for key, task in part.dask.items()}, [p.key for p in parts], sizes)
