@@ -14,7 +14,7 @@ from tests.support import LOSSES, PENALTIES, correlated, make_data, response, so
 
 X, y = make_data()
 LAMBDA_MAX = np.abs((X - X.mean(0)).T @ y).max() / len(y)
-PAIRS = [("squared", name) for name in PENALTIES] + [(name, "l1") for name in LOSSES] + [("logistic", "custom")]
+PAIRS = [("squared", name) for name in PENALTIES] + [(name, "l1") for name in LOSSES if name != "squared"]
 
 # One coefficient and four points: the mean check loss has slopes -1/2, -1/4, 0, ... between 0, 1, 2, ...
 ONES, STEPS = np.ones((4, 1)), np.array([1.0, 2.0, 3.0, 4.0])

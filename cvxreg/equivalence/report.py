@@ -75,7 +75,8 @@ class Equivalence(Displayed):
                 "interval of t",
                 f"{lam} is a breakpoint, and matches every t in the interval [{cell(least)}, {cell(most)}].",
             )
-        if self.holds and self.coef_difference > SAME_COEFFICIENTS:
+        # At the tightest budget all coefficients may be rounding errors, which differ freely.
+        if self.holds and self.coef_difference > SAME_COEFFICIENTS and (high < inf or self.constrained.polished):
             yield "not unique", "The solution is not unique: the two fits differ, yet both solve the penalized form."
         if not self.holds and self.penalized is not None:
             spent = cell(self.penalized.penalty_value)

@@ -6,7 +6,7 @@ tube around the running sum of v (Davies and Kovac, 2001). Sums are taken about 
 mean costs no digits.
 """
 
-from math import inf
+from math import copysign
 
 import numpy as np
 from numba import uint64
@@ -23,9 +23,9 @@ def _fill(x: Array, start: int, stop: int, base: float, slope: float, carry: flo
     """Write one flat piece. The sign of `carry` says which way it steps; a step within rounding is no step."""
     level = base + slope
     if start > 0:
-        step = x[start - 1] - level if carry > 0 else level - x[start - 1]
-        if step <= ROUNDING * (abs(level) + abs(slope)):
-            level = x[start - 1]
+        before = x[uint64(start - 1)]
+        if (before - level) * copysign(1.0, carry) <= ROUNDING * (abs(level) + abs(slope)):
+            level = before
     for k in range(uint64(start), uint64(stop)):
         x[k] = level
 
@@ -40,9 +40,10 @@ def scan(v: Array, width: float, x: Array) -> tuple[int, float]:
     n = len(v)
     start, visits, carry = n - n, 0, 0.0
     while start < n and visits <= SCANS_PER_POINT * start + 2 * n:
-        base, total, length = v[start], carry, 0.0
-        low, high, low_end, high_end = -inf, inf, start, start
-        k, least, most = start, 0.0, 0.0
+        base, total, length = v[uint64(start)], carry, 1.0
+        k = low_end = high_end = start + 1
+        low = least = carry - (width if k < n else 0.0)
+        high = most = carry + (width if k < n else 0.0)
         while k < n:
             total += v[uint64(k)] - base
             length += 1.0
@@ -110,7 +111,7 @@ def audit(v: Array, x: Array, width: float, l1: float, l2: float) -> tuple[float
         last = k + uint64(1) == uint64(n)
         step, error = 0.0 if last else x[k + uint64(1)] - here, v[k] - here
         squares, variation, size = squares + error * error, variation + abs(step), size + abs(here)
-        force, blur = error - 2 * l2 * here, 3 * ROUNDING * (abs(here) + abs(error))
+        force, blur = error - 2 * l2 * here, 3 * ROUNDING * abs(here)
         low += force - blur - (-l1 if here < 0 else l1)
         high += force + blur - (l1 if here > 0 else -l1)
         room = 0.0 if last else width
