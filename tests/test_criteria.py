@@ -72,6 +72,12 @@ def test_ridge_and_lasso_paths(shape):
     assert_allclose(cr.degrees_of_freedom(path, sp.csr_array(X), y), path.n_nonzero)
 
 
+def test_smooth_terms_and_no_y():
+    X, y = make_data(n=25, p=3)
+    model = cr.Additive(SQUARES, cr.Spline(0, strength=0.01))
+    assert cr.degrees_of_freedom(model.fit(X, y), X) == pytest.approx(divergence(model, X, y), abs=2e-3)
+
+
 def test_dependent_columns_and_odd_units_count_by_rank():
     X, y = make_data()
     X = np.column_stack([X * [1e-8, 1e8, 1, 1, 1, 1] + [0, 0, 1e6, 0, 0, 0], X[:, 3], np.full(60, 14.62)])

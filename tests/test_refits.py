@@ -93,6 +93,16 @@ def test_refits_are_cross_validated_from_scratch_in_each_fold(refit):
     assert_allclose(result.fit.coef, result.path.coefs[result.index_min], atol=1e-7)
 
 
+def test_a_grid_ends_where_the_refit_separates_the_classes():
+    X, y = make_data(cr.LogisticLoss(), n=40, p=30)
+    relaxed = cr.relax(cr.lasso(loss=cr.LogisticLoss()))
+    result = cr.cross_validate(relaxed, X, y, cv=2, n_lams=16)
+    assert len(result.lams) < 16 and np.isinf(result.mean[-1]) and np.isfinite(result.mean[result.index_min])
+    assert "separated" in result.summary()
+    with pytest.raises(cr.UnboundedError, match="larger lambda"):
+        relaxed.replace(lam=1e-3).fit(X, y)
+
+
 def test_bad_refits():
     X, y = make_data()
     for make, message in [

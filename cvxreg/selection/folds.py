@@ -14,6 +14,7 @@ from cvxreg.data.rows import Block, chain, combine_some
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
 from cvxreg.memory import require_memory
+from cvxreg.selection.refit import Unfinished
 from cvxreg.selection.sample import RawSample, Sample, in_parallel
 from cvxreg.selection.scoring import Scoring
 from cvxreg.selection.splits import Splits
@@ -123,7 +124,19 @@ def _score_fold(
     train: Moments | None,
     test: Moments | None,
 ) -> tuple[Array, float]:
-    path = fit_subset(sample, model, fitted, options, train)
+    """The fold's scores and weight. Where a refit has no minimum, the score is the worst possible."""
+    try:
+        return _score_path(sample, fit_subset(sample, model, fitted, options, train), scoring, held, test)
+    except Unfinished as stop:
+        if not len(stop.lams):
+            raise
+        path = fit_subset(sample, model, fitted, options | {"lams": stop.lams}, train)
+    scores = np.full(len(options["lams"]), -np.inf if scoring.greater_is_better else np.inf)
+    scores[np.isin(options["lams"], path.lams)], weight = _score_path(sample, path, scoring, held, test)
+    return scores, weight
+
+
+def _score_path(sample: Sample, path: Any, scoring: Scoring, held: Select, test: Moments | None) -> tuple[Array, float]:
     if scoring.is_squares and test is not None and (squares := _squares(path, test)) is not None:
         return scoring.finish(squares / (2 * test.weight)), test.weight
     if scoring.whole is None:

@@ -38,9 +38,12 @@ def degrees_of_freedom(
 ) -> Any:
     """The degrees of freedom of a `Fit`, or of each point of a `Path`, not counting the intercept.
 
-    Give the data that it was fitted to. Raises `InputError` for a model whose degrees of freedom are not known, such
-    as one with a custom penalty. The value is NaN for a fit whose zeros could not be made exact.
+    Give the data that it was fitted to; squared loss needs no y. Raises `InputError` where they are not known, as
+    for a custom penalty. The value is NaN for a fit whose zeros could not be made exact.
     """
+    if y is None and hasattr(X, "shape") and isinstance(result, Fit | Path) and result.model.loss.is_squares:
+        coef = result.coef if isinstance(result, Fit) else result.coefs[0]
+        y = np.zeros((int(X.shape[0]), *coef.shape[1:]))
     values = count_freedom(result, fitted_data(result, X, y, sample_weight, offset, data))
     return values if isinstance(result, Path) else float(values[0])
 
@@ -49,6 +52,8 @@ def fitted_data(result: Any, X: Any, y: Any, sample_weight: Any, offset: Any, da
     """The validated data, checked against what the result remembers of them."""
     if not isinstance(result, Fit | Path):
         raise InputError(f"The first argument must be a Fit or a Path, not {brief(result)}. Fit the model first.")
+    if (encode := result.context.columns.encode) is not None and not isinstance(X, str | Dataset):
+        X = encode(X)
     dataset, context = (
         prepare(result.model.loss, X, y, sample_weight, offset, data, result.model.intercept),
         result.context,
@@ -154,7 +159,9 @@ def _divergence(fit: Fit, face: Face, columns: Array, hessian: Array) -> float:
         scale = np.ones(len(H))
     else:
         scale = _scale(H + P)
-    root, order, rank, _ = lapack.dpstrf((H + P) / scale / scale[:, None], tol=DEPENDENT) if len(H) else (H, [], 0, 0)
+    if not len(H):
+        return 0.0
+    root, order, rank, _ = lapack.dpstrf((H + P) / scale / scale[:, None], tol=DEPENDENT)
     shrunk = 0.0
     if rank and P.any():
         kept, root = order[:rank] - 1, root[:rank, :rank]

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from cvxreg.arrays import Array, Shape
 from cvxreg.constraints import Bounds, LinearConstraint
 from cvxreg.data.dataset import Dataset, prepare
-from cvxreg.errors import InputError
+from cvxreg.errors import InputError, UnboundedError
 from cvxreg.losses import Loss
 from cvxreg.model import Model
 from cvxreg.parts import brief
@@ -28,6 +28,7 @@ from cvxreg.results.table import Table
 from cvxreg.selection.pattern import Sizes, structure_of, units_of
 from cvxreg.solve.problem import set_up
 
+SETTINGS: tuple[str, ...] = ("solver", "tol")
 NOT_WEIGHTED = "{} cannot be reweighted. Use a penalty made of L1, group norms and total variation."
 
 
@@ -98,18 +99,38 @@ class Refit(ABC):
         return f"{self.name}({self.model!r}{''.join(own)})"
 
 
+class Unfinished(UnboundedError):
+    """A refit has no minimum at some of the lambdas asked for. `lams` are the larger ones, at which it has one."""
+
+    def __init__(self, message: str, lams: Any = ()) -> None:
+        super().__init__(message)
+        self.lams = lams
+
+
 class PointwiseRefit(Refit):
     """A refit that starts from the model's own fit at the same lambda."""
 
     def _path(self, data: Dataset, options: dict[str, Any]) -> Path:
-        first, fits = self.model.path(data, **options), []
-        settings = {name: options[name] for name in ("solver", "tol") if name in options}
+        """An automatic grid ends where the refit first has no minimum, as when it separates the classes."""
+        first, fits = self.model.path(data, **options), {}
+        settings = {name: value for name, value in options.items() if name in SETTINGS}
         with Progress(len(first), self.name) as progress:
-            for start in first:
-                fit = self._refit(start, data, settings)
-                fits.append(replace(fit, notes=(f"The last convex fit of {self.replace(lam=start.lam)!r}.",)))
+            for place in np.argsort(-first.lams):
+                start = first[place]
+                note = f"The last convex fit of {self.replace(lam=start.lam)!r}."
+                try:
+                    fits[place] = replace(self._refit(start, data, settings), rank=None, notes=(note,))
+                except UnboundedError as error:
+                    if options.get("lams") is None and fits:
+                        break
+                    raise Unfinished(
+                        f"At lam={start.lam:g}, {self.name} leaves the selected columns unpenalized. {error} "
+                        "A larger lambda, or a term such as Fixed(1e-3 * L2Squared()), avoids this.",
+                        first.lams[sorted(fits)],
+                    ) from error
                 progress.advance()
-        return RefitPath.of(first, fits, repr(self))
+        places = sorted(fits)
+        return RefitPath.of(first, places, [fits[place] for place in places], repr(self))
 
     @abstractmethod
     def _refit(self, start: Fit, data: Dataset, settings: dict[str, Any]) -> Fit: ...
@@ -123,19 +144,19 @@ class RefitPath(Path):
     title: str = ""
 
     @classmethod
-    def of(cls, first: Path, fits: Sequence[Fit], title: str) -> "RefitPath":
-        """The path `first` with each point replaced."""
-        stacked = {
+    def of(cls, first: Path, places: list[int], fits: Sequence[Fit], title: str) -> "RefitPath":
+        """The points of `first` at these places, each replaced by a fit."""
+        fields: dict[str, Any] = {
             f"{name}s": np.array([getattr(fit, name) for fit in fits])
             for name in ("coef", "intercept", "objective", "loss_value", "penalty_value")
         }
-        stacked |= {
-            n: np.array([getattr(fit, n) for fit in fits]) for n in ("budget_values", "multipliers", "polished")
-        }
+        fields |= {n: np.array([getattr(fit, n) for fit in fits]) for n in ("budget_values", "multipliers", "polished")}
         errors = np.array([fit.certificate.value for fit in fits])
         gaps = np.where([fit.certificate.kind == GAP for fit in fits], errors, np.nan)
-        listed = {"duals": [fit.duals for fit in fits], "routes": [fit.route for fit in fits], "fits": fits}
-        return cls(**vars(first) | stacked | listed | {"residuals": errors, "gaps": gaps, "title": title})
+        fields |= {"duals": [fit.duals for fit in fits], "routes": [fit.route for fit in fits]}
+        fields |= {"strengths": first.strengths[places], "budgets": first.budgets[places]}
+        fields |= {"residuals": errors, "gaps": gaps, "fits": fits, "title": title}
+        return cls(**vars(first) | fields)
 
     def __getitem__(self, index: int) -> Fit:
         return self.fits[index]

@@ -65,7 +65,9 @@ class Adaptive(Refit):
             except UnboundedError:
                 pass  # Separated classes have a ridge fit all the same.
             return cross_validate(plain.replace(penalty=L2Squared()), data, cv=min(5, rows), n_lams=15).fit.coef
-        given = self.initial.fit(data) if isinstance(self.initial, Model | Refit) else self.initial
+        given: Any = self.initial
+        if isinstance(given, Model | Refit):
+            return given.fit(data).coef
         if hasattr(given, "iloc") and data.columns.names and set(given.index) == set(data.columns.names):
             given = given.loc[list(data.columns.names)]
         coef = numbers(given.coef if isinstance(given, Fit) else given, "initial")
@@ -124,7 +126,8 @@ class Concave(PointwiseRefit):
             multiples = Sizes(*np.split(used, np.cumsum([form.size, len(form.groups)])))
             return _with_moving(start.model, Reweighted.of_multiples(moving, form, multiples)).fit(data, **settings)
 
-        fit, used, history = start, np.ones(len(levels)), []
+        history: list[tuple[Array, Array]] = []
+        fit, used = start, np.ones(len(levels))
         wanted, objective = judge(fit, used)
         for _ in range(MOST_STEPS):
             if np.abs(wanted - used).max() <= max(SETTLED, settings.get("tol") or 0):

@@ -16,6 +16,7 @@ from cvxreg.data.dataset import Dataset, prepare, resolve
 from cvxreg.data.folds import Select, Subset
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block
+from cvxreg.data.validated import Unbuilt
 from cvxreg.errors import CvxregError, InputError
 from cvxreg.model import Model
 from cvxreg.parts import brief
@@ -81,23 +82,20 @@ class RawSample(Sample):
 
     def predictions(self, path: Any, select: Select, reduce: Callable[[Block, Array], Any]) -> list[Any]:
         held = self.arguments(select)
-        etas = path.linear_predictor(held["X"].frame if _is_formula(held["X"]) else held["X"], offset=held["offset"])
+        X, formula = held["X"], isinstance(held["X"], Unbuilt)
+        etas = path.linear_predictor(X.frame if formula else X, offset=held["offset"])
         return [reduce(Subset(self.data.rows, select).collect(""), etas)]
 
     def for_workers(self) -> Sample:
         return replace(self, given={})
 
 
-def _is_formula(X: Any) -> bool:
-    return hasattr(X, "encoder") and not hasattr(X, "columns")
-
-
 def take_rows(values: Any, index: Array) -> Any:
     """Some rows of an argument, in the form in which the user holds it."""
     if values is None or np.isscalar(values):
         return values
-    if _is_formula(values):
-        return values.take(index)
+    if isinstance(values, Unbuilt):
+        return values.take(index)  # type: ignore[attr-defined]
     if hasattr(values, "iloc"):
         return values.iloc[index]
     if hasattr(values, "columns"):
@@ -125,6 +123,13 @@ def observe(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: A
         y = inputs.per_row(y, "y", X.shape[0] if hasattr(X, "shape") else len(X), labels=model.loss.classifies)
         return RawSample(prepare(model.loss, None, y, sample_weight, offset), given, divisible)
     return Sample(prepare(model.loss, **given), unweighted=sample_weight is None and not isinstance(X, Dataset))
+
+
+def aligned_groups(groups: Any, X: Any, y: Any, data: Any) -> Any:
+    """The argument `groups`, which with a formula may name a column."""
+    groups = inputs.column_or_values(groups, y if data is None and isinstance(X, str) else data, "groups")
+    inputs.require_aligned(X=X, data=data, y=y, groups=groups)
+    return groups
 
 
 def in_parallel(

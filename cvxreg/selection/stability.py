@@ -1,5 +1,6 @@
 """Stability selection: keep the columns that most half-samples select."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -7,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from cvxreg.arrays import Array
-from cvxreg.data import inputs
 from cvxreg.data.folds import Select, rows_at
 from cvxreg.errors import InputError
 from cvxreg.parts import number
 from cvxreg.results.table import Displayed, Table
 from cvxreg.selection.folds import fit_subset
-from cvxreg.selection.sample import Sample, in_parallel, observe
+from cvxreg.selection.sample import Sample, aligned_groups, in_parallel, observe
 from cvxreg.selection.splits import Dealt, all_strata, group_index, whole_number
 
 
@@ -103,7 +103,7 @@ def stability_selection(
     if "ts" in options:
         raise InputError("stability_selection moves along lambda only. Give lams in place of ts.")
     count = whole_number(n_subsamples, "n_subsamples", 2)
-    inputs.require_aligned(X=X, data=data, y=y, groups=groups)
+    groups = aligned_groups(groups, X, y, data)
     sample = observe(model, X, y, sample_weight, offset, data)
     path = model.path(**sample.arguments(), lams=lams, **options)
     support, grid = _support(path), path.lams
@@ -135,7 +135,7 @@ def _selected(sample: Sample, model: Any, select: Select, settings: dict[str, An
     return _support(fit_subset(sample, model, select, settings))
 
 
-def _halves(sample: Sample, count: int, groups: Any, seed: int) -> list[Select]:
+def _halves(sample: Sample, count: int, groups: Any, seed: int) -> Sequence[Select]:
     rng = np.random.default_rng(seed)
     if groups is None:
         dealt = Dealt(sample.data, 2, seed, sample.unweighted)

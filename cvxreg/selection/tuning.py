@@ -56,6 +56,8 @@ def tune(model: Any, held: HeldOut, scoring: Scoring, refit: str | None, options
         notes = ["The best score lies at an end of the given grid, so a wider grid may do better."] * at_end
     else:
         curve, notes = _extend(curve, scores_on, path_on)
+    if lost := np.isinf(curve.mean).sum():
+        notes.append(f"At {lost} points some fold has no finite score, as when its classes are separated.")
     fit = None
     if refit:
         index, chosen = curve.index_min if refit == "min" else curve.index_1se, model
@@ -84,7 +86,7 @@ def _extend(
         more = end * (end / inner) ** steps if curve.over == "lam" else end + (end - inner) * steps
         try:
             losses = path_on(more[[0, -1]]).loss_values
-            if abs(losses[1] - losses[0]) <= 1e-10 * np.abs(losses).max():
+            if abs(losses[-1] - losses[0]) <= 1e-10 * np.abs(losses).max():
                 return curve, []
             more = more[1:] if last else more[:0:-1]
             order = slice(None, None, 1 if last else -1)
@@ -93,6 +95,8 @@ def _extend(
         except (SolverError, UnboundedError) as error:
             return curve, [f"The best score lies at an end of the grid, which could not be extended. {error}"]
         finite = longer.error[np.isfinite(longer.error)]
+        if not len(finite):
+            return curve, []
         gain, curve = curve.error.min() - longer.error.min(), longer
         if gain <= WORTH_EXTENDING * np.ptp(finite):
             return curve, []

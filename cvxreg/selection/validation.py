@@ -3,13 +3,12 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from cvxreg.data import inputs
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
 from cvxreg.parts import brief
 from cvxreg.selection.folds import Folds
 from cvxreg.selection.results import Comparison, CrossValidation
-from cvxreg.selection.sample import observe
+from cvxreg.selection.sample import aligned_groups, observe
 from cvxreg.selection.scoring import Scoring, make_scoring
 from cvxreg.selection.splits import make_splits
 from cvxreg.selection.tuning import tune
@@ -72,16 +71,16 @@ def compare_models(
     named = dict(models if isinstance(models, Mapping) else enumerate(models))
     if not named:
         raise InputError("models is empty. Give at least one model.")
-    inputs.require_aligned(X=X, data=data, y=y, groups=groups)
-    shared: dict[Hashable, Folds] = {}
+    groups = aligned_groups(groups, X, y, data)
+    shared: dict[Any, Folds] = {}
     studies: dict[Hashable, tuple[Folds, Scoring]] = {}
-    splits = None
+    splits, shown = None, (data if isinstance(X, str) else X)
     for name, model in named.items():
         kind = (type(model), repr(getattr(model, "loss", None)), getattr(model, "intercept", None))
         if kind not in shared:
             sample = observe(model, X, y, sample_weight, offset, data)
             splits = splits or make_splits(
-                sample.data, cv, groups, seed, X if data is None else data, y, sample.unweighted
+                sample.data, cv, groups, seed, shown, None if isinstance(X, str) else y, sample.unweighted
             )
             shared[kind] = Folds(sample, splits, model.loss, n_jobs)
         seen = shared[kind].sample.data
