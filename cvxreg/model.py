@@ -72,7 +72,7 @@ class Model(Specification):
 
         With neither, `n_lams` values run from lambda_max down to `min_ratio` of it (1e-3, or 1e-2 if p > n); a model
         with a budget and no penalty runs over the matching range of t. `budget` says which of several budgets moves.
-        Either form of a model takes either argument. On long paths over large data `tol` defaults to 1e-6.
+        Either form of a model takes either argument. On long paths over large data `tol` defaults to 1e-4.
         """
         if lams is not None and ts is not None:
             raise InputError("Give lams or ts, not both: a path moves one of them.")

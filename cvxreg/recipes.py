@@ -1,6 +1,6 @@
 """The named models, each one line over the parts.
 
-All take `loss=`, `intercept=`, `standardize=` and `constraints=`. Those with one `lam` take `t=` in its place, for
+All take `loss=`, `intercept=`, `standardize=` and `constraints=`. Those with a `lam` take `t=` in its place, for
 the constrained form; that budget comes first in `Fit.multipliers`.
 """
 
@@ -19,7 +19,7 @@ def _model(
 ) -> Model:
     if lam is not None and t is not None:
         raise InputError("Give lam or t, not both: lam selects the penalized form, and t the constrained one.")
-    model = Model(SquaredLoss() if loss is None else loss, penalty, lam=1.0 if lam is None else lam, **options)
+    model = Model(SquaredLoss() if loss is None else loss, penalty, lam=1.0 if lam is None else lam).replace(**options)
     return model if t is None else model.as_constrained(t)
 
 
@@ -74,10 +74,12 @@ def overlapping_group_lasso(
     return _model(LatentGroupL2(groups, weights), lam, t, **options)
 
 
-def fused_lasso(lam1: float = 1.0, lam2: float = 1.0, **options: Any) -> Model:
-    """The penalty lam1 |b|_1 + lam2 sum |b_j - b_(j-1)|. The model's own `lam` is 1, and scales both."""
+def fused_lasso(
+    lam1: float = 1.0, lam2: float = 1.0, *, lam: float | None = None, t: float | None = None, **options: Any
+) -> Model:
+    """The penalty lam1 |b|_1 + lam2 sum |b_j - b_(j-1)|. `lam` scales both terms, and `t` bounds their sum."""
     penalty = number(lam1, "lam1", least=0) * L1() + number(lam2, "lam2", least=0) * TotalVariation()
-    return _model(penalty, None, None, **options)
+    return _model(penalty, lam, t, **options)
 
 
 def quantile(

@@ -2,9 +2,11 @@
 
 import dataclasses
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Any, Self
 
 import cloudpickle
+import numpy as np
 
 from cvxreg.constraints import Constraint
 from cvxreg.errors import InputError
@@ -33,20 +35,25 @@ class Specification(Part):
                 f"penalty must be a penalty object such as L1(), not {brief(self.penalty)}. "
                 "Wrap a function in CustomPenalty, and put a budget in constraints=."
             )
-        given = self.constraints or ()
+        given = () if self.constraints is None else self.constraints
         constraints = tuple(given) if isinstance(given, list | tuple) else (given,)
         for each in constraints:
             if not isinstance(each, Budget | Constraint):
                 raise InputError(
-                    f"constraints holds {brief(each)}. Use `penalty <= t`, Bounds, LinearConstraint or CustomConstraint."
+                    f"constraints holds {brief(each)}. "
+                    "Use `penalty <= t`, Bounds, LinearConstraint or CustomConstraint."
                 )
+            if isinstance(each, Constraint):
+                each.require_fit_for(self.loss)
         for name in ("intercept", "standardize"):
-            if getattr(self, name) not in (True, False):
+            if not isinstance(getattr(self, name), Integral | np.bool_) or getattr(self, name) not in (0, 1):
                 raise InputError(f"{name} is {brief(getattr(self, name))}, but must be True or False.")
         self._set(lam=number(self.lam, "lam", least=0), constraints=constraints)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed."""
+        if unknown := changes.keys() - vars(self).keys():
+            raise InputError(f"A model has no argument {min(unknown)!r}. It has {', '.join(vars(self))}.")
         return dataclasses.replace(self, **changes)
 
     @property

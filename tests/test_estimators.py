@@ -153,6 +153,13 @@ def test_cv_chooses_the_lambda_of_lasso_cv():
     assert ours.set_params(refit="1se").fit(X, Y).lam_ == ours.cv_.lam_1se
 
 
+def test_an_additive_model_is_tuned_like_any_other():
+    model = cr.Additive(cr.SquaredLoss(), cr.Spline(0), lam=1.0)
+    fitted = cr.Regressor(model).set_params(model__lam=0.01).fit(X, Y)
+    assert fitted.lam_ == 0.01
+    assert_allclose(fitted.predict(X), model.replace(lam=0.01).fit(X, Y).predict(X))
+
+
 def test_the_lambda_of_a_budget_is_its_multiplier():
     t = np.abs(cr.lasso(0.2).fit(X, Y).coef).sum()
     assert cr.Regressor(cr.lasso(t=t)).fit(X, Y).lam_ == pytest.approx(0.2)
@@ -186,7 +193,8 @@ def test_penalties_see_column_names_through_a_pipeline(output):
         (lambda: cr.Regressor(LOGISTIC).fit(X, Y > 2), "Use Classifier"),
         (lambda: cr.Classifier(cr.lasso()).fit(X, Y > 2), "loss=LogisticLoss"),
         (lambda: cr.Classifier(LOGISTIC).fit(X, np.arange(60) % 3), "MultinomialLoss"),
-        (lambda: cr.Regressor(cr.lasso).fit(X, Y), "must be a Model"),
+        (lambda: cr.Classifier(LOGISTIC).fit(X, ["a", "a", np.nan] * 20), "missing value.*row 2"),
+        (lambda: cr.Regressor(cr.lasso).fit(X, Y), "must be a model"),
         (lambda: cr.Regressor(cr.lasso(), lams=[1]).fit(X, Y), "cv="),
         (lambda: cr.Regressor(cr.lasso(), cv=3, refit=None).fit(X, Y), "refit"),
         (lambda: cr.Regressor(cr.lasso()).fit(pd.DataFrame(X), pd.Series(Y)[::-1]), "index"),

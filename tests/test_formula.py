@@ -137,6 +137,19 @@ def test_a_pickled_fit_has_the_callers_functions_and_none_of_the_rows():
         fit.predict(frame)
 
 
+def test_powers_of_integers_do_not_wrap_around_and_integer_levels_keep_their_names():
+    frame = pd.DataFrame({"income": np.arange(1, 31) * 10**6, "k": np.arange(30) % 2})
+    fit = cr.ols().fit("I(income ** 3 / 1e20 + k) ~ I(income ** 3) + C(k)", data=frame)
+    assert fit.feature_names[1] == "C(k)[T.1]"
+    assert_allclose(fit.coef, [1e-20, 1])
+    assert cr.ridge(loss=cr.LogisticLoss()).fit("k ~ income", data=frame).classes.dtype.kind == "i"
+
+
+def test_penalties_find_terms_as_they_were_typed():
+    model = cr.Model(cr.SquaredLoss(), cr.GroupL2().on(["bs(dose,df=4)"]), lam=99)
+    assert np.flatnonzero(model.fit("y ~ age.map(lambda a: a / 2) + bs(dose,df=4)", data=patients()).coef) == [0]
+
+
 def test_a_spline_continues_beyond_the_fitted_range():
     fit = cr.ols().fit("I(x ** 3) ~ bs(x, df=5)", data={"x": np.linspace(0, 1, 30)})
     assert fit.predict({"x": 1.5}) == pytest.approx([1.5**3])
@@ -164,6 +177,7 @@ def test_a_subset_of_terms_learns_its_own_means_and_keeps_all_levels():
         (lambda f: f.assign(region="south"), r"C\(region\) has the level 'south' at row 0"),
         (lambda f: f.assign(region=f.region.where(f.index != 4)), "missing value.*'region', first at row 4"),
         (lambda f: f.assign(dose=f.dose.where(f.index != 2)), "missing value.*'dose', first at row 2"),
+        (lambda f: {"age": None, "region": "east", "dose": 2}, "missing value.*'age'"),
         (lambda f: f.drop(columns="age"), "lacks the columns.*age"),
         (lambda f: f.assign(age="old"), "age"),
         (lambda f: f.to_numpy(), "named columns"),
@@ -185,6 +199,10 @@ def test_bad_new_rows_are_named(change, message):
         ("y ~ I(gaps > 1)", {}, "missing value.*'gaps', first at row 5"),
         ("gaps ~ age", {}, "missing value.*'gaps', first at row 5"),
         ("y ~ np.log(dose - 5)", {}, r"np.log\(dose - 5\).*row"),
+        ("y ~ dose + I(age - age.mean())", {}, r"I\(age - age.mean\(\)\) computes a row's value from other rows"),
+        ("y ~ pd.qcut(dose, 3)", {}, "from other rows"),
+        ("y ~ np.where(age > 50, 'old', 'young')", {}, "Wrap it in C"),
+        ("y ~ .", {"data": {"y": [1, 2], 0: [3, 4], 1: [5, 7]}}, "column named 1"),
         ("y ~ day", {}, "'day'.*dates"),
         ("y ~ age", {"sample_weight": "weight"}, "sample_weight names 'weight'"),
         ("y ~ age", {"sample_weight": pd.Series(1.0, range(1, 121))}, "index"),

@@ -39,17 +39,25 @@ class Columns:
 
     def locate(self, wanted: Any, argument: str) -> Array:
         """The positions of columns given by index, name, formula term, slice or boolean mask."""
+        places = self._select(wanted, argument)
+        if not len(places):
+            raise InputError(f"{argument} names no column. Give at least one.")
+        return np.array(places)
+
+    def _select(self, wanted: Any, argument: str) -> Any:
         if isinstance(wanted, slice):
+            if not all(isinstance(end, Integral | None) for end in (wanted.start, wanted.stop, wanted.step)):
+                raise InputError(f"{argument} is {wanted}, but a slice takes positions. Give names as a list.")
             return np.arange(self.count)[wanted]
         items = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
         if items and all(isinstance(item, bool | np.bool_) for item in items):
-            if len(items) != self.count:
+            if _is_named(wanted):
+                items = [name for name, chosen in wanted.items() if chosen]
+            elif len(items) == self.count:
+                return np.flatnonzero(items)
+            else:
                 raise InputError(f"{argument} is a mask of length {len(items)}, but there are {self.count} columns.")
-            return np.flatnonzero(items)
-        places = [place for item in items for place in self._find(item, argument)]
-        if not places:
-            raise InputError(f"{argument} names no column. Give at least one.")
-        return np.array(places)
+        return [place for item in items for place in self._find(item, argument)]
 
     def _find(self, item: Any, argument: str) -> list[int]:
         if isinstance(item, Integral):
@@ -64,15 +72,17 @@ class Columns:
             return [place]
         if isinstance(item, Hashable) and item in self._positions:
             return [self._positions[item]]
-        if self.terms and item in self.terms:
-            return [place for place, term in enumerate(self.terms) if term == item]
+        for labels in (self.terms, self.names) if self.terms and isinstance(item, str) else ():
+            # A formula's terms are respaced when it is parsed.
+            if found := [place for place, each in enumerate(labels or ()) if _unspaced(each) == _unspaced(item)]:
+                return found
         known = f"the columns are {brief(list(self.names))}" if self.names else "X has no names, so use integer indices"
         raise InputError(f"{argument} holds the unknown column {item!r}; {known}.")
 
     def subset(self, places: Array) -> "Columns":
         """The columns at these positions."""
-        names, terms = (each and tuple(each[place] for place in places) for each in (self.names, self.terms))
-        return Columns(len(places), names, terms)
+        names = self.names and tuple(self.names[place] for place in places)
+        return Columns(len(places), names, self.terms and tuple(self.terms[place] for place in places))
 
     def spread(self, values: PerColumn, argument: str, default: float) -> Array:
         """A per-column argument as an array; a mapping gives `default` to the columns that it leaves out."""
@@ -86,9 +96,18 @@ class Columns:
         return values
 
 
+def _unspaced(label: Hashable) -> str:
+    return "".join(str(label).split()).replace('"', "'")
+
+
+def _is_named(values: Any) -> bool:
+    """Whether this is a pandas Series whose index is more than its positions."""
+    return hasattr(values, "iloc") and values.ndim == 1 and list(values.index) != list(range(len(values)))
+
+
 def per_column(values: PerColumn, argument: str, *, least: float = -np.inf, infinite: bool = False) -> PerColumn:
     """Check a per-column argument. A pandas Series with named entries counts as a mapping."""
-    if hasattr(values, "items") and (isinstance(values, Mapping) or all(isinstance(k, str) for k in values.index)):
+    if isinstance(values, Mapping) or _is_named(values):
         named = dict(values.items())
         checked = numbers(list(named.values()), argument, least=least, infinite=infinite)
         return dict(zip(named, checked.tolist(), strict=True))

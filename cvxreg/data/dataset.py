@@ -8,7 +8,7 @@ from cvxreg.data.columns import Columns
 from cvxreg.data.design import Design, Identity
 from cvxreg.data.rows import Block
 from cvxreg.data.validated import Dataset as Dataset
-from cvxreg.data.validated import Response
+from cvxreg.data.validated import Response, Unbuilt
 from cvxreg.errors import InputError
 
 
@@ -39,13 +39,17 @@ def prepare(
     `intercept` is the model's, which decides how a formula codes categories.
     """
     if isinstance(X, Dataset):
+        if not (y is sample_weight is offset is data is None):
+            raise InputError(
+                "X is a prepared Dataset, which already holds y, the weights and the offset. Give it alone."
+            )
         return X
     offset_name = offset if isinstance(offset, str) else None
     X, y, sample_weight, offset = resolve(X, y, sample_weight, offset, data, intercept)
-    if hasattr(X, "encoder") and not hasattr(X, "columns"):
-        matrix, columns = X.encoder.learn(X.frame)
+    if isinstance(X, Unbuilt):
+        matrix, columns, intercept = X.build()
         dataset = prepare(loss, matrix, y, sample_weight, offset)
-        return replace(dataset, columns=replace(columns, offset=offset_name), intercept=X.encoder.intercept)
+        return replace(dataset, columns=replace(columns, offset=offset_name), intercept=intercept)
     if chunked.streams(X):
         return chunked.prepare(loss, X, y, sample_weight, offset)
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)

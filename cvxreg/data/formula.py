@@ -3,30 +3,46 @@
 import ast
 import builtins
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from formulaic import Formula, ModelSpec, SimpleFormula
-from formulaic.transforms import TRANSFORMS, basis_spline
+from formulaic.transforms import TRANSFORMS, C, basis_spline
 from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from cvxreg.data import frames, inputs
 from cvxreg.data.columns import Columns
+from cvxreg.data.validated import Unbuilt
 from cvxreg.errors import CvxregError, InputError
 from cvxreg.parts import brief
 
+
+def _categories(values: Any, *arguments: Any, **options: Any) -> Any:
+    """`C`, which names the level 2 as such although whole numbers are held as floats."""
+    column = pd.Series(values)
+    whole = column.dtype.kind == "f" and ((column % 1 == 0) & (column.abs() <= frames.EXACT_INTEGERS)).all()
+    return C(column.astype(int) if whole else values, *arguments, **options)
+
+
 # As in R, a B-spline continues past the fitted range, where formulaic's would refuse the new row.
-_FUNCTIONS = TRANSFORMS | {"bs": update_wrapper(partial(basis_spline, extrapolation="extend"), basis_spline)}
+_spline = update_wrapper(partial(basis_spline, extrapolation="extend"), basis_spline)
+_FUNCTIONS = TRANSFORMS | {"bs": _spline, "C": _categories}
 _DENSE_ENTRIES, _DENSE_SHARE = 100_000, 0.1
+_OTHER_ROWS = (
+    "computes a row's value from other rows, so it could not be repeated for new ones. "
+    "Use center(), scale() or fixed numbers, or add it to the data as a column."
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,7 @@ class Encoder:
         learned._require_known_levels(frame)
         named = [(name, str(each.term)) for each in spec.structure or () if each.term != "1" for name in each.columns]
         names, terms = zip(*named, strict=True)
+        learned._require_row_by_row(frame, matrix, terms)
         return matrix, Columns(len(names), names, terms, learned)
 
     def _build(self, frame: pd.DataFrame, spec: ModelSpec) -> tuple[Any, ModelSpec]:
@@ -82,6 +99,16 @@ class Encoder:
                     f"among the fitted levels {brief(levels)}. Recode that row, or list it in C(..., levels=[...])."
                 )
 
+    def _require_row_by_row(self, frame: pd.DataFrame, matrix: Any, terms: tuple[str, ...]) -> None:
+        """A term such as I(x - x.mean()) would mean something else for new rows. A few rows on their own show it."""
+        rows = [len(frame) // 3, len(frame) // 2, 0]
+        try:
+            alone, together = (sp.csr_array(each).toarray() for each in (self(frame.iloc[rows]), matrix[rows]))
+        except InputError as error:
+            raise InputError(f"The formula {_OTHER_ROWS}") from error
+        if len(moved := np.flatnonzero(~np.isclose(alone, together, rtol=1e-6, atol=0, equal_nan=True).all(0))):
+            raise InputError(f"The term {terms[moved[0]]} {_OTHER_ROWS}")
+
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle carries lambdas and modules.
         return _restore, (self.spec, self.variables, cloudpickle.dumps(self.constants))
@@ -92,22 +119,27 @@ def _restore(spec: ModelSpec, variables: tuple[str, ...], constants: bytes) -> E
 
 
 @dataclass(frozen=True)
-class Terms:
+class Terms(Unbuilt):
     """A formula's right-hand side together with its rows. `prepare` takes one in place of X."""
 
     frame: pd.DataFrame
     encoder: Encoder
 
+    def build(self) -> tuple[Any, Columns, bool]:
+        return *self.encoder.learn(self.frame), self.encoder.intercept
+
     def take(self, rows: Any) -> "Terms":
         """Some of the rows. A fit to them learns its own knots and means, but knows the levels of all rows."""
-        if not self.encoder.spec.structure:
-            vars(self)["encoder"] = self.encoder.learn(self.frame)[1].encode
-        return Terms(self.frame.iloc[rows], self.encoder)
+        return Terms(self.frame.iloc[rows], self._knowing_levels)
+
+    @cached_property
+    def _knowing_levels(self) -> Any:
+        return self.encoder.learn(self.frame)[1].encode
 
 
 def read(formula: str, y: Any, weight: Any, offset: Any, data: Any, intercept: bool) -> tuple[Terms, Any, Any, Any]:
     """The terms, y, weights and offset. The last three may be given as names of columns of `data`."""
-    if data is None and (hasattr(y, "columns") or isinstance(y, Mapping)):
+    if data is None and (hasattr(type(y), "columns") or isinstance(y, Mapping)):
         y, data = None, y
     if data is None:
         raise InputError(f"X is the formula {formula!r}, which needs data=, a data frame that holds its columns.")
@@ -121,7 +153,8 @@ def read(formula: str, y: Any, weight: Any, offset: Any, data: Any, intercept: b
         raise InputError(f"Give the response once: either to the left of ~ in the formula {formula!r}, or as y.")
     if left:
         rows, constants = _gather(left, frame, scope)
-        responses = [_evaluate(term.factors[0], rows, constants, None) for term in left]
+        plain = {name: frame[name].to_numpy() for name in rows if name in frame}
+        responses = [plain.get(t.factors[0].expr, _evaluate(t.factors[0], rows, constants, None)) for t in left]
         y = responses[0] if len(responses) == 1 else np.column_stack(responses)
     rows, constants = _gather(right, frame, scope)
     spec = ModelSpec(right, materializer="pandas", na_action="ignore", output="sparse")  # type: ignore[arg-type]
@@ -130,10 +163,12 @@ def read(formula: str, y: Any, weight: Any, offset: Any, data: Any, intercept: b
 
 def _parse(formula: str, frame: pd.DataFrame, intercept: bool) -> tuple[Any, Any]:
     """The terms on each side. A dot stands for the other columns of `frame`."""
+    if "1" in frame.columns and re.search(r"`1`|(?<![\w.])\.(?![\w.])", formula):
+        raise InputError("data has a column named 1, which a formula would take for the intercept. Rename it.")
     with _explained():
         parsed = Formula.from_spec(formula, context=LayeredMapping(LayeredMapping(frame, name="data")))
     sides = (SimpleFormula([]), parsed) if isinstance(parsed, SimpleFormula) else (parsed.lhs, parsed.rhs)  # type: ignore[attr-defined]
-    if not all(isinstance(side, SimpleFormula) for side in sides) or any(len(t.factors) > 1 for t in sides[0]):
+    if not all(isinstance(side, SimpleFormula) for side in sides) or any(t.degree != 1 for t in sides[0]):
         raise InputError(f"The formula {formula!r} must read 'response ~ terms'. Wrap arithmetic in I(...).")
     return sides[0], SimpleFormula([term for term in sides[1] if intercept or term != "1"])
 
@@ -167,11 +202,13 @@ def _names(terms: Any, frame: pd.DataFrame) -> Iterator[tuple[str, bool]]:
             quoted: dict[str, str] = {}
             nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, quoted))))
             called = {node.func for node in nodes if isinstance(node, ast.Call)}
+            local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+            local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
             for node in nodes:
                 match node:
                     case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
                         yield name, True
-                    case ast.Name(id=name):
+                    case ast.Name(id=name) if name not in local:
                         yield quoted.get(name, name), node not in called
 
 
@@ -202,4 +239,6 @@ def _explained() -> Iterator[None]:
         raise
     except Exception as error:
         reason = str(error).partition("\n")[0]
+        if "does not support dtype" in reason:
+            reason = "a term gives text or dates. Wrap it in C(...), or convert it to numbers."
         raise InputError(f"The formula cannot be evaluated: {reason}") from error

@@ -6,27 +6,29 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
-from cvxreg.data import inputs
+from cvxreg.data import chunked, inputs
 from cvxreg.errors import InputError
 from cvxreg.parts import brief
+
+EXACT_INTEGERS = 2**53
+"""Floats hold whole numbers up to this size. Larger ones are identifiers, and must stay distinct."""
 
 
 def as_pandas(data: Any, argument: str) -> pd.DataFrame:
     """A pandas or polars frame, an Arrow table, a dict of columns or a record array, as a pandas frame."""
     if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
+        one_row = isinstance(data, Mapping) and not any(map(is_list_like, data.values()))
         try:
-            data = pd.DataFrame([data] if isinstance(data, Mapping) and all(map(np.isscalar, data.values())) else data)
+            data = pd.DataFrame([data] if one_row else data)
         except ValueError as error:
             raise InputError(f"The columns of {argument} do not form a table: {error}.") from None
+    elif chunked.streams(data):
+        raise InputError(f"{argument} is read in chunks, but a formula needs its rows in memory. Use .compute().")
     elif not isinstance(data, pd.DataFrame):
-        table = nw.from_native(data, eager_only=True, pass_through=True)
-        if not isinstance(table, nw.DataFrame):
-            raise InputError(
-                f"{argument} has type {type(data).__name__}, but a formula needs named columns in memory. "
-                "Give a pandas or polars frame, or a dict of columns."
-            )
-        data = pd.DataFrame({column.name: _from_narwhals(column) for column in table.iter_columns()})
+        data = pd.DataFrame({each.name: _from_narwhals(each) for each in inputs.eager(data, argument).iter_columns()})
+    data = data.set_axis([str(name) for name in data.columns], axis=1)
     inputs.require_distinct(tuple(data.columns), argument)
     if not len(data):
         raise InputError(f"{argument} has no rows.")
@@ -68,12 +70,15 @@ def complete(frame: pd.DataFrame, names: tuple[str, ...], argument: str) -> pd.D
 
 
 def _plain(column: pd.Series) -> Any:
-    """Text as objects, categories without unused levels, and numbers wide enough for their products."""
+    """Text as objects, categories without unused levels, and numbers as floats, whose powers do not wrap around."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array.remove_unused_categories()
     if pd.api.types.infer_dtype(column) in ("decimal", "floating", "mixed-integer-float"):
         return column.to_numpy(float)
     column = column.infer_objects()
-    if column.dtype.kind in "biu":
-        return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
+    if column.dtype.kind == "b":
+        return column.to_numpy(bool)
+    if column.dtype.kind in "iu":
+        exact = column.min() >= -EXACT_INTEGERS and column.max() <= EXACT_INTEGERS
+        return column.to_numpy(float if exact else None)
     return column.array if column.dtype.kind in "mM" else column.to_numpy(object)

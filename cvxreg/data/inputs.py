@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def as_design(X: Any, like: Columns | None = None, argument: str = "X") -> tuple
             matrix = matrix.copy()
             matrix.sum_duplicates()
         design: Design = Sparse(matrix)
-    elif hasattr(X, "columns"):
+    elif hasattr(type(X), "columns"):
         design, names = _frame(X, like, argument)
     else:
         values = _real(_array(X, argument), argument)
@@ -41,8 +42,8 @@ def as_design(X: Any, like: Columns | None = None, argument: str = "X") -> tuple
 
 
 def _frame(X: Any, like: Columns | None, argument: str) -> tuple[Design, tuple[Any, ...]]:
-    import narwhals as nw
-
+    if not hasattr(X, "iloc"):
+        X = eager(X, argument)
     names = tuple(X.columns)
     require_distinct(names, argument)
     if like is not None and like.names is not None and names != like.names:
@@ -50,19 +51,37 @@ def _frame(X: Any, like: Columns | None, argument: str) -> tuple[Design, tuple[A
             raise InputError(f"{argument} lacks the columns {brief(missing)}, on which the model was fitted.")
         names = like.names
         X = X[list(names)]
-    if hasattr(X, "sparse") and all(kind.fill_value == 0 for kind in X.dtypes):
-        return as_design(X.sparse.to_coo())[0], names
-    if hasattr(X, "iloc") and all(kind.kind in "biuf" for kind in set(X.dtypes)):
+    if names and hasattr(X, "iloc") and all(kind.kind in "biuf" for kind in set(X.dtypes)):
+        if all(getattr(kind, "fill_value", None) == 0 for kind in set(X.dtypes)):
+            return as_design(X.sparse.to_coo())[0], names
         return as_design(X.to_numpy(dtype=float, na_value=np.nan))[0], names
-    frame = nw.from_native(X, eager_only=True)
-    for name, kind in frame.schema.items():
-        if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object, nw.Unknown)):
-            raise InputError(
-                f"Column {name!r} of {argument} holds {kind} values, not numbers. Convert or drop it, "
-                "or fit with a formula, which encodes text and categories."
-            )
-    columns = [_real(column.to_numpy(), f"Column {column.name!r} of {argument}") for column in frame.iter_columns()]
+    frame = eager(X, argument)
+    columns = [_numeric(column, argument) for column in frame.iter_columns()]
     return Dense(np.array(columns).T if columns else np.zeros((len(frame), 0))), names
+
+
+def eager(table: Any, argument: str) -> Any:
+    """Any library's in-memory data frame, behind Narwhals' one interface."""
+    import narwhals as nw
+
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError(f"{argument} is a lazy frame. Bring it into memory first, with .collect().")
+    if not isinstance(frame, nw.DataFrame):
+        raise InputError(f"{argument} has type {type(table).__name__}. Give a data frame, with named columns.")
+    return frame
+
+
+def _numeric(column: Any, argument: str) -> Array:
+    import narwhals as nw
+
+    kind, place = column.dtype, f"Column {column.name!r} of {argument}"
+    if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object, nw.Unknown)):
+        raise InputError(
+            f"{place} holds {kind} values, not numbers. Convert or drop it, "
+            "or fit with a formula, which encodes text and categories."
+        )
+    return _real(column.to_numpy(), place)
 
 
 def require_distinct(names: tuple[Any, ...], argument: str) -> None:
@@ -86,9 +105,21 @@ def _array(values: Any, argument: str) -> Array:
     if np.ma.is_masked(values):
         raise InputError(f"{argument} has masked entries. Drop those rows or fill them in.")
     try:
-        return np.asarray(values)
+        result = np.asarray(values)
     except ValueError:
         raise InputError(f"{argument} is ragged: all its rows must have the same length.") from None
+    if result.dtype.kind in "biuf":
+        return result
+    if isinstance(values, str):
+        raise InputError(f"{argument} is the text {brief(values)}. Give its values, or fit a formula with data=.")
+    if result.dtype.names or (result.dtype.kind == "O" and not result.ndim):
+        kind = "record array" if result.dtype.names else type(values).__name__
+        raise InputError(f"{argument} is a {kind}. Give an array, a list or a data frame.")
+    if result.dtype.kind == "U" and isinstance(values, list | tuple):
+        # NumPy turns a number or a NaN beside a string into text, which would hide it.
+        objects = np.array(values, dtype=object)
+        return result if all(isinstance(value, str) for value in objects.flat) else objects
+    return result
 
 
 def _refuse_complex(values: Any, argument: str) -> None:
@@ -106,13 +137,21 @@ def _real(values: Array, argument: str) -> Array:
             return np.where(is_missing(values), np.nan, values).astype(float)
         except (TypeError, ValueError):
             pass
-    place, example = next(((i, v) for i, v in np.ndenumerate(values) if not _is_number(v)), ((0,), ""))
+    others = ((place, value) for place, value in np.ndenumerate(values) if not _reads_as_number(value))
+    place, example = next(others, ((0,) * values.ndim, values.flat[0] if values.size else ""))
     where = f"row {place[0]}, column {place[1]}" if len(place) == 2 else f"row {place[0] if place else 0}"
-    raise InputError(f"{argument} holds text, dates or other non-numbers: {str(example)!r} at {where}. Convert them.")
+    raise InputError(
+        f"{argument} holds text, dates or other non-numbers: {brief(str(example))} at {where}. Convert them."
+    )
 
 
-def _is_number(value: Any) -> bool:
-    return value is None or isinstance(value, int | float | np.floating | np.bool_)
+def _reads_as_number(value: Any) -> bool:
+    """Numerals kept as text pass, so that a message shows the entry that made a reader keep them so."""
+    try:
+        float(0 if value is None else value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def is_missing(values: Array) -> Array:
@@ -147,20 +186,26 @@ def _name(value: Any) -> str:
     return "an infinite value" if isinstance(value, float) and np.isinf(value) else "a missing value (NaN)"
 
 
+def _spread(values: Any, n: int) -> Any:
+    return np.full(n, values) if isinstance(values, Real) else values
+
+
 def as_weights(values: Any, n: int) -> Array:
     """Nonnegative sample weights."""
-    weight = per_row(np.full(n, values) if np.isscalar(values) else values, "sample_weight", n)
+    weight = per_row(_spread(values, n), "sample_weight", n)
     if weight.ndim != 1:
         raise InputError(f"sample_weight has shape {weight.shape}. Give one weight per row.")
     if (weight < 0).any():
         row = int((weight < 0).argmax())
         raise InputError(f"sample_weight is negative at row {row} ({weight[row]:g}). Weights must be at least 0.")
+    if (largest := weight.max()) and not 1e-100 < largest < 1e100:
+        raise InputError(f"The largest sample_weight is {largest:g}, which is too extreme. Divide all weights by it.")
     return weight
 
 
 def as_offset(values: Any, n: int) -> Array:
     """An offset for each row."""
-    return per_row(np.full(n, values) if np.isscalar(values) else values, "offset", n)
+    return per_row(_spread(values, n), "offset", n)
 
 
 def require_finite(X: Design, columns: Columns, argument: str = "X") -> None:

@@ -1,7 +1,8 @@
 """Observations that have passed the door."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from cvxreg.arrays import Array
 from cvxreg.data.columns import Columns
@@ -27,6 +28,14 @@ class Response(Protocol):
     def encode(self, y: Array, classes: Array | None) -> Array: ...
 
     def outputs(self, y: Array) -> tuple[int, ...]: ...
+
+
+class Unbuilt(ABC):
+    """Rows that have yet to be turned into the columns of X."""
+
+    @abstractmethod
+    def build(self) -> tuple[Any, Columns, bool]:
+        """The matrix, its columns, and whether they were coded to go with an intercept."""
 
 
 @dataclass(frozen=True)

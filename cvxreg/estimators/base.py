@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from cvxreg.arrays import Array
-from cvxreg.data import inputs
+from cvxreg.data import chunked, inputs
 from cvxreg.errors import InputError
 from cvxreg.estimators.parameters import changed, nested
 from cvxreg.model import Model
@@ -29,7 +29,7 @@ def as_input_errors() -> Iterator[None]:
 
 
 class Estimator(BaseEstimator):
-    """A `Model` behind scikit-learn's interface."""
+    """A `Model`, or an `Additive` one, behind scikit-learn's interface."""
 
     _classifies: ClassVar[bool]
     _wrong_loss: ClassVar[str]
@@ -66,8 +66,8 @@ class Estimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None) -> Self:
         """Fit the model; with `cv`, at the lambda that cross-validation chooses. `groups` goes to the splitter."""
-        if not isinstance(self.model, Model):
-            raise InputError(f"model must be a Model such as lasso(0.1), not {brief(self.model)}.")
+        if self._loss is None or not hasattr(self.model, "path"):
+            raise InputError(f"model must be a model such as lasso(0.1), not {brief(self.model)}.")
         if self.model.loss.classifies != self._classifies:
             raise InputError(f"{type(self).__name__} cannot use {self.model.loss!r}. {self._wrong_loss}")
         if self.cv is None and (self.lams is not None or groups is not None):
@@ -78,7 +78,7 @@ class Estimator(BaseEstimator):
         X, y = self._features(X, reset=True), self._target(y)
         options = {"sample_weight": sample_weight, "offset": offset, "solver": self.solver, "tol": self.tol}
         self.cv_, self.fit_ = self._solve(X, y, groups, options)
-        self.lam_ = self.fit_.lam if self.model.terms[0] else float(next(iter(self.fit_.multipliers), 0.0))
+        self.lam_ = self.fit_.lam if self.fit_.model.terms[0] else float(next(iter(self.fit_.multipliers), 0.0))
         self._publish(self.fit_)
         return self
 
@@ -96,9 +96,9 @@ class Estimator(BaseEstimator):
         self.coef_, self.intercept_ = fit.coef.T.copy(), np.copy(fit.intercept)[()]
 
     def _features(self, X: Any, reset: bool) -> Any:
-        """X, checked by scikit-learn's rules. A frame stays one, since penalties may refer to its columns by name."""
+        """X, checked by scikit-learn's rules. A frame keeps its names for the penalties, and chunks stay chunks."""
         with as_input_errors():
-            frame = hasattr(X, "columns")
+            frame = hasattr(X, "columns") or chunked.streams(X)
             return validate_data(
                 self, X, reset=reset, skip_check_array=frame, accept_sparse=("csc", "csr"), ensure_all_finite=False
             )
@@ -106,8 +106,11 @@ class Estimator(BaseEstimator):
     def _target(self, y: Any) -> Array:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        with as_input_errors():
-            return np.asarray(y) if self._multi_output else column_or_1d(np.asarray(y), warn=True)
+        values = inputs.per_row(y, "y", None, labels=self._classifies)
+        if not self._multi_output and (given := np.asarray(y)).ndim == 2:
+            with as_input_errors():
+                column_or_1d(given, warn=True)
+        return values
 
     @property
     def _loss(self) -> Any:
@@ -124,7 +127,7 @@ class Estimator(BaseEstimator):
 
     def _linear_predictor(self, X: Any, offset: Any) -> Array:
         check_is_fitted(self, "fit_")
-        return self.fit_.linear_predictor(self._features(X, reset=False), offset=offset)
+        return np.asarray(self.fit_.linear_predictor(self._features(X, reset=False), offset=offset))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fit_")
