@@ -1,13 +1,10 @@
 """Dask collections and memory maps give the fit of the same rows in memory, in the promised number of passes."""
 
-import os
 import subprocess
 import sys
 import tracemalloc
-from collections import Counter
 from functools import partial
 
-import cvxpy as cp
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -15,16 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from distributed import Client, LocalCluster
 
 import cvxreg as cr
 from cvxreg.data import chunks
 from cvxreg.data.dataset import prepare
+from tests.chunked_support import NAMES, UNEVEN, N, assert_same, counted, extras, frame_of, lazy, lazy_frame
 from tests.support import LOSSES, P, assert_matches_declaration, make_data
 
-N = 400
-UNEVEN = (0, 1, 150, 0, 49, 200, 0)
-NAMES = list("abcdef")
 SMOOTH = ["squared", "sqrt", "logistic", "multinomial", "poisson", "huber", "expectile", "custom smooth"]
 
 
@@ -32,44 +26,6 @@ SMOOTH = ["squared", "sqrt", "logistic", "multinomial", "poisson", "huber", "exp
 def in_this_thread():
     with dask.config.set(scheduler="sync"):
         yield
-
-
-def lazy(values, sizes=UNEVEN):
-    return da.from_array(values, chunks=(sizes, *values.shape[1:]))
-
-
-def lazy_frame(frame, sizes=UNEVEN):
-    return dd.from_map(lambda rows: frame.iloc[rows.start : rows.stop], chunks.ranges(sizes), meta=frame.iloc[:0])
-
-
-def frame_of(X, **columns):
-    return pd.DataFrame(X, columns=NAMES).assign(**columns)
-
-
-def counted(values, sizes=UNEVEN):
-    """A lazy array, and a function that gives the number of passes made over it."""
-    reads = Counter()
-
-    def read(block, block_id):
-        reads[block_id] += 1
-        return block
-
-    return lazy(values, sizes).map_blocks(read, meta=values[:0]), lambda: max(reads.values(), default=0)
-
-
-def assert_same(fit, expected, tolerance=1e-7):
-    np.testing.assert_allclose(fit.coef, expected.coef, rtol=tolerance, atol=tolerance * np.abs(expected.coef).max())
-    np.testing.assert_array_equal(fit.coef == 0, expected.coef == 0)
-    np.testing.assert_allclose(fit.intercept, expected.intercept, rtol=tolerance, atol=tolerance)
-    assert fit.objective == pytest.approx(expected.objective, rel=1e-9)
-
-
-def extras(seed=0):
-    """Weights that are 0 throughout two chunks of `UNEVEN`, and an offset."""
-    rng = np.random.default_rng(seed)
-    weight = rng.integers(0, 4, N).astype(float)
-    weight[0] = weight[151:200] = 0
-    return weight, rng.normal(0, 0.3, N)
 
 
 @pytest.fixture
@@ -388,62 +344,3 @@ import dask.array as da
 cr.ridge(0.1).fit(da.from_array(rows, chunks=20), rows[:, 0])
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as local,
-        Client(local, set_as_default=False) as client,
-    ):
-        yield client
-
-
-@pytest.fixture
-def client(cluster, in_this_thread):
-    with dask.config.set(scheduler=cluster), cluster.as_current():
-        yield cluster
-
-
-def rising_model(loss):
-    return cr.Model(loss, cr.L1() + cr.CustomPenalty(lambda b: cp.sum(cp.pos(-cp.diff(b)))), lam=0.02)
-
-
-@pytest.mark.parametrize("name", ["squared", "logistic", "custom smooth", "quantile"])
-def test_a_cluster_matches_the_fit_in_memory(name, client):
-    X, y = make_data(LOSSES[name], N)
-    model, weight = rising_model(LOSSES[name]), extras()[0]
-    stored = lazy(X).persist()
-    fit = model.fit(stored, lazy(y, 150), sample_weight=weight)
-    assert_same(fit, model.fit(X, y, sample_weight=weight), 1e-6)
-    np.testing.assert_allclose(fit.predict(stored).compute(), fit.predict(X))
-
-
-def test_a_cluster_reads_frames_and_reports_bad_values(client):
-    X, y = make_data(n=N)
-    frame = dd.from_pandas(frame_of(X, y=y), npartitions=3).persist()
-    assert_same(cr.lasso(0.1).fit(frame[NAMES], frame["y"]), cr.lasso(0.1).fit(X, y))
-    with pytest.raises(cr.InputError, match=f"column 'b', first at row {X[:, 1].argmax()}"):
-        cr.lasso(0.1).fit(frame[NAMES].assign(b=frame["b"].where(frame["b"] < X[:, 1].max())), frame["y"])
-
-
-def test_a_worker_stopped_in_mid_fit_changes_nothing(client, tmp_path):
-    def read(block, block_id):
-        """The worker that reads one chunk for the third time exits on the spot, losing all that it holds."""
-        if block_id[0] == 4:
-            with open(tmp_path / "readers", "a") as log:
-                print(os.getpid(), file=log)
-            if len((tmp_path / "readers").read_text().split()) == 3:
-                os._exit(1)
-        return block
-
-    X, y = make_data(cr.LogisticLoss(), N)
-    model, before = rising_model(cr.LogisticLoss()), set(client.run(os.getpid).values())
-    assert os.getpid() not in before
-    disturbed = model.fit(lazy(X).map_blocks(read, meta=X[:0]), y)
-    readers = (tmp_path / "readers").read_text().split()
-    assert int(readers[2]) in before
-    assert readers[2] not in readers[3:] != []
-    calm = model.fit(lazy(X), y)
-    assert_same(disturbed, calm, 1e-12)

@@ -106,7 +106,7 @@ class MappedChunks(Chunks):
 
 def is_lazy(value: Any) -> bool:
     """Whether this is a Dask collection, which it cannot be unless the user has imported Dask."""
-    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
+    return (dask := sys.modules.get("dask")) is not None and dask.is_dask_collection(value)
 
 
 def is_long_map(X: Any) -> bool:
