@@ -1,14 +1,14 @@
 """Inner solvers that minimise some `Pieces` plus the regularizer."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from cvxreg.arrays import Array, soft_threshold
-from cvxreg.cones.checked import Unsolved
+from cvxreg.cones.checked import Answer, Unsolved
 from cvxreg.cones.program import NONNEG, ZERO, Cones, Entries, Program, stack
+from cvxreg.penalties.structure import Structure
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.inner.conic import Conic
 from cvxreg.solve.kinked.interior import newton_step
@@ -18,25 +18,37 @@ from cvxreg.solve.objective import Evaluation, Objective
 from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING, Regularizer
 
+DRAFT = 1e-2
+NEARLY = 0.75
+"""A column joins a working set with the others once its gradient is this share of what would make it enter."""
+
 
 class Cone(Conic):
     """Takes any regularizer, as a cone program."""
 
     def minimize(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Solution:
         """The checked minimiser. `spread` is the typical size of the predictions."""
-        count, size = pieces.kinks.A.shape
-        loss = pieces.program(self.regularizer.size if self.entries is None else len(self.entries))
-        sizes = np.concatenate([spread / pieces.scale, np.full(loss.n - size, spread)])
-        found, self.last = self.solve_with(loss, sizes, pieces.slope * spread, point, None if count else self.last)
-        return Solution(self.last.x[:size], pieces.kinks.below + self.last.y[:count], found)
+        found, answer = self._solve_pieces(pieces, point, spread, 0.0)
+        return Solution(answer.x[: len(guess)], pieces.kinks.below + answer.y[: len(pieces.kinks.knot)], found)
 
     def approach(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Array:
-        """A rough minimiser."""
-        return self.minimize(pieces, point, guess, spread).z
+        """A rough minimiser of pieces whose only kinks are constraints."""
+        share = min(pieces.move / spread, 1.0)
+        self.last = self._solve_pieces(pieces, point, spread, max(DRAFT * share, 1e-8))[1]
+        return self.last.x[: len(guess)]
+
+    def _solve_pieces(self, pieces: Pieces, point: Points, spread: float, draft: float) -> tuple[Found, Answer]:
+        size = len(pieces.scale)
+        loss = pieces.program(self.regularizer.size if self.entries is None else len(self.entries))
+        sizes = np.concatenate([spread / pieces.scale, np.full(loss.n - size, spread)])
+        return self.solve_with(loss, sizes, pieces.slope * spread, point, self.last if draft else None, draft)
 
 
 class InteriorPoint(Cone):
     """Takes linear and quadratic programs. Absolute values become kinks, and linear constraints infinite kinks."""
+
+    auxiliary = 0
+    """How many variables the regularizer brings."""
 
     def __init__(self, regularizer: Regularizer, tol: float) -> None:
         super().__init__(regularizer, tol)
@@ -52,25 +64,25 @@ class InteriorPoint(Cone):
         self.rest = Cone(rest, tol) if rest.constraints or any(rest.terms) else None
         """What CVXPY has to compile."""
         if self.rest is not None:
-            linear = self.rest._program(Points(np.ones(1), np.ones((1, rest.budget_count))))[0].cones.kind <= NONNEG
-            if not linear.all():
+            program = self.rest._program(Points(np.ones(1), np.ones((1, rest.budget_count))))[0]
+            self.auxiliary = program.n - program.shared
+            if (program.cones.kind > NONNEG).any():
                 raise Incapable("a linear or quadratic program, and a penalty or constraint needs other cones")
         self.cheap = self.rest is None and all(form.is_entrywise for form in self.forms.values())
+        self.stated = {place: _absolute_rows(form) for place, form in self.forms.items()}
+        self.closeness, self.spare = np.zeros(regularizer.size), 0
+        """At the last test, each idle entry's gradient over its L1 weight; and how many of those to let in."""
 
     def restrict(self, entries: Array, previous: Self | None) -> Self:
         smaller = super().restrict(entries, previous)
         smaller.rest = self.rest and self.rest.restrict(entries, None)
         return smaller
 
-    @cached_property
-    def _matrices(self) -> list[tuple[int, Program]]:
-        """For each stated term, the rows whose absolute values it sums, and its Hessian."""
-        made, size = [], self.regularizer.size
-        for place, form in self.forms.items():
-            D, P = Entries.of(form.l1_matrix()), Entries.of(2 * form.quadratic_matrix())
-            count = int(D.row.max(initial=-1)) + 1
-            made.append((place, Program(size, np.zeros(size), P, D, np.zeros(count), Cones.of(ZERO, count))))
-        return made
+    def companions(self, features: Array, width: int) -> Array:
+        """A few more columns cost much less than another round."""
+        closeness = self.closeness.reshape(-1, width).max(1)
+        closest = np.argsort(-closeness)[: self.spare]
+        return np.union1d(features, closest[closeness[closest] > NEARLY])
 
     def imbalance(self, found: Found, evaluation: Evaluation, points: Points) -> Array:
         l1, l2 = (
@@ -78,6 +90,8 @@ class InteriorPoint(Cone):
             for name in ("l1", "l2")
         )
         gradients = evaluation.gradients + 2 * l2 * found.coefs
+        self.closeness = np.where(found.coefs[0] == 0, np.abs(gradients[0]), 0.0) / (l1 + 1e-100)
+        self.spare = 20 + 3 * np.count_nonzero(found.coefs) // 2 if found.coefs.any() else self.spare
         return np.where(found.coefs == 0, soft_threshold(gradients, l1), gradients + l1 * np.sign(found.coefs))
 
     def test(self, found: Found, evaluation: Evaluation, points: Points, objective: Objective) -> Array:
@@ -90,7 +104,7 @@ class InteriorPoint(Cone):
         size = self.regularizer.size if self.entries is None else len(self.entries)
         own, limits = self.rest._program(point) if self.rest else (Program(size, np.zeros(size)), np.zeros(0, int))
         parts, steepest = [own], [np.full(own.m, np.inf)]
-        for place, part in self._matrices:
+        for place, part in self.stated.items():
             if strength := _strength(place, point):
                 part = part if self.entries is None else part.select(self.entries, np.ones(part.m, bool), size)
                 used = np.bincount(part.A.row, minlength=part.m) > 0
@@ -116,6 +130,13 @@ class InteriorPoint(Cone):
         if self.rest is not None and self.entries is None and self.regularizer.constraints:
             found.duals = objects([self.rest._duals(y)])
         return Solution(z, slopes[: joined.first], found)
+
+
+def _absolute_rows(form: Structure) -> Program:
+    """The rows whose absolute values a structure sums, with its Hessian."""
+    D, P = Entries.of(form.l1_matrix()), Entries.of(2 * form.quadratic_matrix())
+    count = int(D.row.max(initial=-1)) + 1
+    return Program(form.size, np.zeros(form.size), P, D, np.zeros(count), Cones.of(ZERO, count))
 
 
 def _strength(place: int, point: Points) -> float:

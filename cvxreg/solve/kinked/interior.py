@@ -1,17 +1,19 @@
-"""Mehrotra's predictor-corrector method for kinks plus a quadratic, on dense normal equations.
+"""Mehrotra's predictor-corrector method for kinks plus a quadratic, on the normal equations.
 
 For check loss alone this is the Frisch-Newton method of Portnoy and Koenker (1997). Each kink has a slope u between
 its two limits. `room` holds the distances from u to those, and `parts` the positive and negative parts of the
 residual; at the optimum their products are 0.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import qdldl
+import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.arrays import TINY, Array
+from cvxreg.arrays import TINY, Array, Matrix
 from cvxreg.data.design import Dense, Design
 from cvxreg.solve.kinked.pieces import Pieces, design_of
 
@@ -20,6 +22,8 @@ TO_BOUNDARY = 0.9995
 SIDES = np.array([[-1.0], [1.0]])
 ILL_CONDITIONED = 1e-9
 RANK_TOLERANCE = 1e-11
+
+Solver = Callable[[Array], Array]
 
 
 class Guess(NamedTuple):
@@ -55,11 +59,12 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
     for _ in range(MOST_STEPS):
         gap, ratios = np.vdot(room, parts), parts / room
         weights = 1 / (ratios[0] + ratios[1])
-        root = _factor(X.gram(weights) if Q is None else X.gram(weights) + Q)
-        if root is None or not 1e-20 * unit < gap < 1e12 * first:
+        normal = A.T @ (A * weights[:, None]) if pieces.sparse else X.gram(weights)
+        solve = (_sparse_solver if pieces.sparse else _solver)(normal if Q is None else normal + Q)
+        if solve is None or not 1e-20 * unit < gap < 1e12 * first:
             return
         pulled = weights * residual
-        step = lapack.dpotrs(root, -pull - (slopes + pulled) @ A)[0]
+        step = solve(-pull - (slopes + pulled) @ A)
         change = pulled + weights * (A @ step)
         shrink = SIDES * change / room
         # In this step the relative changes of room and part add to -1, and show which one tends to 0 (Tapia).
@@ -72,7 +77,7 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
         left = np.vdot(room * (1 + dual * shrink), parts * (1 + primal * fall))
         aim = ((left / gap) ** 3 * gap / room.size) / room - parts * shrink * fall
         pulled = weights * (residual - aim[0] + aim[1])
-        step = lapack.dpotrs(root, -pull - (slopes + pulled) @ A)[0]
+        step = solve(-pull - (slopes + pulled) @ A)
         moved = A @ step
         change = pulled + weights * moved
         shrink = SIDES * change / room
@@ -87,20 +92,29 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
 def newton_step(pieces: Pieces, z: Array) -> Array:
     """The minimiser of pieces that have a quadratic and no kinks."""
     assert pieces.quadratic is not None
-    root = _factor(pieces.quadratic.copy())
-    return z if root is None else z - lapack.dpotrs(root, pieces.linear + pieces.quadratic @ z)[0]
+    solve = _solver(pieces.quadratic.copy())
+    return z if solve is None else z - solve(pieces.linear + pieces.quadratic @ z)
 
 
-def _factor(matrix: Array) -> Array | None:
-    """The Cholesky factor of a semidefinite matrix, whose diagonal is raised in place as little as will do."""
+def _solver(matrix: Array) -> Solver | None:
+    """By Cholesky's method, for a semidefinite matrix, whose diagonal is raised in place as little as will do."""
     diagonal = matrix.diagonal().copy()
     diagonal[diagonal == 0] = diagonal.max() or 1.0
     for shift in (1e-15, 1e-13, 1e-10, 1e-7):
         matrix.flat[:: len(matrix) + 1] = diagonal * (1 + shift)
         root, failed = lapack.dpotrf(matrix, clean=False)
         if not failed:
-            return root
+            return lambda rhs: lapack.dpotrs(root, rhs)[0]
     return None
+
+
+def _sparse_solver(matrix: Matrix) -> Solver | None:
+    diagonal = matrix.diagonal()
+    raised = matrix + sp.diags_array(np.where(diagonal > 0, 1e-15 * diagonal, 1.0))
+    try:
+        return qdldl.Solver(sp.triu(raised, format="csc"), upper=True).solve
+    except RuntimeError:  # a zero pivot
+        return None
 
 
 def _lengths(shrink: Array, fall: Array, equal: bool, share: float) -> tuple[float, float]:

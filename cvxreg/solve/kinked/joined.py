@@ -1,5 +1,10 @@
 """The loss's pieces and a regularizer's linear rows as one set of pieces, in units where every entry is near 1."""
 
+from dataclasses import replace
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -7,6 +12,7 @@ from cvxreg.arrays import TINY, Array, Matrix, max_by, sum_by
 from cvxreg.cones.kinks import snap
 from cvxreg.cones.program import ZERO, Entries, Program
 from cvxreg.cones.scaling import natural_sizes
+from cvxreg.data.design import Design
 from cvxreg.memory import require_memory
 from cvxreg.solve.kinked import interior, vertex
 from cvxreg.solve.kinked.pieces import Kinked, Pieces, design_of
@@ -14,7 +20,15 @@ from cvxreg.solve.kinked.pieces import Kinked, Pieces, design_of
 EXACT = 1e-12
 SMALL_MATRIX = 250_000
 CAPS = (1e3, 1e7)
-MOST_FINISHES = 6
+TILT = 1e-5
+
+
+class Result(NamedTuple):
+    """The variables, the slope of each row and the optimality residual."""
+
+    x: Array
+    slopes: Array
+    error: float
 
 
 class Joined:
@@ -31,7 +45,6 @@ class Joined:
             own = natural_sizes(program, spread / loss.scale[:shared], limits[limits >= 0]).size[shared:]
             self.scale = np.concatenate([loss.scale, spread / own])
         total, scale = len(self.scale), self.scale
-        require_memory(48.0 * total**2, "The interior point method")
         self.place = place = np.concatenate([np.arange(shared), np.arange(size, total)])
         A = Entries(program.A.row, place[program.A.col], program.A.val / scale[place][program.A.col])
         norms = max_by(A.row, np.abs(A.val), program.m)
@@ -45,12 +58,21 @@ class Joined:
         )
         linear, quadratic, P = sum_by(place, program.q, total), None, program.P
         linear[:size] += loss.linear
+        sparse = sp.issparse(kinks.A) and loss.quadratic is None and _stays_sparse(kinks.A, P)
+        if not sparse:
+            require_memory(48.0 * total**2, "The interior point method")
         if loss.quadratic is not None or len(P.val):
-            quadratic = sum_by(place[P.row] * total + place[P.col], P.val, total**2).reshape(total, total)
-            quadratic[:size, :size] += 0.0 if loss.quadratic is None else loss.quadratic
-            quadratic /= scale * scale[:, None]
-        self.pieces = Pieces(kinks, linear / scale, quadratic, np.ones(total), loss.slope, loss.move)
+            P = Entries(place[P.row], place[P.col], P.val / (scale[place][P.row] * scale[place][P.col]))
+            quadratic = P.csc(total, total) if sparse else _dense(P, total, total)
+            if loss.quadratic is not None:
+                quadratic[:size, :size] += loss.quadratic / (loss.scale * loss.scale[:, None])
+        self.pieces = Pieces(kinks, linear / scale, quadratic, np.ones(total), loss.slope, loss.move, sparse)
         self.hard = np.isinf(steepest)
+
+    @cached_property
+    def sizes(self) -> Design:
+        """The absolute values of the rows."""
+        return design_of(abs(self.pieces.kinks.A))
 
     def _start(self, guess: Array) -> Array:
         return np.concatenate([guess, np.zeros(len(self.scale) - len(guess))]) * self.scale
@@ -67,29 +89,41 @@ class Joined:
                     break
         return z / self.scale
 
-    def minimize(self, guess: Array) -> tuple[Array, Array, float]:
-        """The variables, the slopes of all rows and the optimality residual, in the original units."""
-        pieces, best = self.pieces, (guess, np.zeros(0), np.inf)
-        sizes = design_of(abs(pieces.kinks.A))
+    def minimize(self, guess: Array) -> Result:
+        """The best result, in the original units."""
+        pieces, start, best = self.pieces, self._start(guess), Result(guess, np.zeros(0), np.inf)
         capped = (pieces.kinks.above[self.loose :] > CAPS[0] * pieces.slope).any()
-        for cap in CAPS[: 1 + capped]:
-            tries = 0
-            with np.errstate(all="ignore"):  # iterates that diverge fail the check
-                for each in interior.guesses(pieces, self._start(guess), self.loose, cap):
-                    if not ((each.doubt < 0.2 and each.progress < 1e-3) or each.progress < 1e-9):
-                        continue
-                    z, slopes = vertex.finish(pieces, each)
-                    if (error := vertex.error(pieces, sizes, z, slopes)) < min(best[2], 1e-6):
-                        x = self._snapped(z, vertex.residuals(pieces, sizes, z) == 0)
-                        error = max(vertex.error(pieces, sizes, x * self.scale, slopes), self._violation(x))
-                        slopes[self.first :] /= self.norms
-                        best = min(best, (x, slopes, error), key=lambda found: found[2])
-                    tries += each.progress < 1e-9
-                    if best[2] <= EXACT or tries == MOST_FINISHES:
-                        break
-            if best[2] <= 1e3 * EXACT:
-                break
+        with np.errstate(all="ignore"):  # iterates that diverge fail the check
+            for z, slopes in (
+                each for cap in CAPS[: 1 + capped] for each in vertex.candidates(pieces, start, self.loose, cap)
+            ):
+                best = min(best, self._checked(z, slopes), key=attrgetter("error"))
+                if best.error <= EXACT:
+                    break
+            if pieces.sparse and pieces.quadratic is None and best.error < np.inf:
+                best = self._at_vertex(best, start)
+        if best.error < np.inf:
+            best.slopes[self.first :] /= self.norms
         return best
+
+    def _at_vertex(self, best: Result, start: Array) -> Result:
+        """A slight random tilt leaves one vertex of the optimal face best. The same slopes prove it optimal."""
+        pieces = self.pieces
+        pull = (pieces.kinks.above - pieces.kinks.below)[: self.loose] @ self.sizes.matrix[: self.loose]
+        tilt = TILT * pull * np.random.default_rng(0).uniform(-1, 1, len(pull))
+        for z, _ in vertex.candidates(replace(pieces, linear=pieces.linear + tilt), start, self.loose, CAPS[0]):
+            if (other := self._checked(z, best.slopes)).error <= max(best.error, EXACT):
+                return other
+        return best
+
+    def _checked(self, z: Array, slopes: Array) -> Result:
+        pieces, sizes = self.pieces, self.sizes
+        if not (error := vertex.error(pieces, sizes, z, slopes)) < 1e-6:
+            return Result(z, slopes, np.inf)
+        if not self.program.m:
+            return Result(z / self.scale, slopes, error)
+        x = self._snapped(z, vertex.residuals(pieces, sizes, z) == 0)
+        return Result(x, slopes, max(vertex.error(pieces, sizes, x * self.scale, slopes), self._violation(x)))
 
     def _snapped(self, z: Array, active: Array) -> Array:
         """The variables in their own units, with the zeros, ties and bounds of the active rows made exact."""
@@ -111,6 +145,15 @@ class Joined:
         return float(over[self.hard & (direct | (program.b != 0))].max(initial=0.0))
 
 
+def _stays_sparse(A: Matrix, P: Entries) -> bool:
+    """Whether the normal equations have only a few entries per variable."""
+    return bool((np.diff(A.indptr).astype(float) ** 2).sum() + len(P.val) <= 50 * A.shape[1])
+
+
+def _dense(entries: Entries, rows: int, columns: int) -> Array:
+    return sum_by(entries.row * columns + entries.col, entries.val, rows * columns).reshape(rows, columns)
+
+
 def _assemble(top: Matrix, scale: Array, bottom: Entries, count: int) -> Matrix:
     """[top / scale, 0; bottom], which is dense unless that would hold many times more numbers."""
     first, size = top.shape
@@ -120,7 +163,6 @@ def _assemble(top: Matrix, scale: Array, bottom: Entries, count: int) -> Matrix:
         parts = [upper._replace(val=upper.val / scale[upper.col]), bottom._replace(row=bottom.row + first)]
         return sp.csr_array(Entries.join(parts).csc(*shape))
     require_memory(48.0 * shape[0] * shape[1], "The interior point method")
-    matrix = np.zeros(shape)
+    matrix = _dense(bottom._replace(row=bottom.row + first), *shape)
     np.divide(top.toarray() if sp.issparse(top) else top, scale[:size], out=matrix[:first, :size])
-    np.add.at(matrix, (first + bottom.row, bottom.col), bottom.val)
     return matrix

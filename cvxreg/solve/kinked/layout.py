@@ -10,6 +10,13 @@ from cvxreg.arrays import Array, Matrix
 from cvxreg.data.design import Design
 from cvxreg.solve.objective import Objective
 from cvxreg.solve.predictor import Predictor
+from cvxreg.solve.problem import Problem
+
+
+def origin_of(problem: Problem) -> Array:
+    """What was subtracted from the columns of the rows that the objective holds."""
+    centre = problem.objective.predictor.centre
+    return problem.moments.mean[: len(centre)] * problem.model.intercept - centre
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Layout:
     def of(cls, objective: Objective) -> "Layout":
         """The layout for a loss over rows."""
         predictor, block = objective.predictor, objective.block
-        full = block is not None and block.X.stored == block.X.n * block.X.p
+        full = block is not None and block.X.is_full
         centre = predictor.centre * full
         return cls(
             replace(predictor, centre=centre), (predictor.centre - centre) * predictor.gain, objective.column_scale

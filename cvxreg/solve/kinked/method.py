@@ -1,6 +1,5 @@
 """The outer method for piecewise-linear losses."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -9,16 +8,18 @@ import numpy as np
 
 from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
+from cvxreg.data.moments import measure
 from cvxreg.data.rows import Rows
 from cvxreg.solve.kinked.inner import Cone
-from cvxreg.solve.kinked.layout import Layout
-from cvxreg.solve.kinked.ordering import Cuts, Ordering, record_duals
+from cvxreg.solve.kinked.layout import Layout, origin_of
+from cvxreg.solve.kinked.ordering import Cuts, orderings_of, record_duals
 from cvxreg.solve.kinked.pieces import Kinked
-from cvxreg.solve.kinked.pilot import Survey
+from cvxreg.solve.kinked.pilot import Survey, first_fit
 from cvxreg.solve.kinked.rows import KinkedRows, sample
 from cvxreg.solve.kinked.screen import Outcome, Screen, rows_to_keep
 from cvxreg.solve.method import Method
 from cvxreg.solve.objective import Evaluation, Objective
+from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 
 SAMPLE_IN_MEMORY, SAMPLE_IN_BLOCKS = 3000, 300
@@ -32,9 +33,11 @@ class Piecewise(Method):
 
     inner: Cone
 
-    def __init__(self, objective: Objective, inner: Cone, tol: float, orderings: Sequence[Ordering] = ()) -> None:
+    def __init__(self, objective: Objective, inner: Cone, tol: float, whole: Problem | None = None) -> None:
+        """`whole` is the problem, if the objective has all its columns."""
         super().__init__(objective, inner, tol)
-        self.layout, self.orderings = Layout.of(objective), list(orderings)
+        self.layout, self.whole = Layout.of(objective), whole
+        self.orderings = [] if whole is None else orderings_of(whole)
         self.columns = len(self.layout.scale) // objective.predictor.width
         block = objective.block
         self.screens = block is None or (
@@ -44,6 +47,7 @@ class Piecewise(Method):
         self.z: Array | None = None
         self.cuts: list[Cuts] = []
         self.last: Outcome | None = None
+        self.evaluation: Evaluation | None = None
 
     @cached_property
     def rows(self) -> Any:
@@ -55,7 +59,10 @@ class Piecewise(Method):
     @cached_property
     def survey(self) -> Survey:
         """Those rows, measured."""
-        return Survey.of(self.rows, self.layout)
+        if self.whole is None:
+            return Survey.of(self.rows, self.layout, measure(self.rows, gram=True))
+        moments, origin = self.whole.gram_moments, np.append(origin_of(self.whole), self.whole.level[0])
+        return Survey.of(self.rows, self.layout, replace(moments, mean=moments.mean[: len(origin)] - origin))
 
     @cached_property
     def held(self) -> tuple[KinkedRows, bool]:
@@ -94,7 +101,7 @@ class Piecewise(Method):
         screen = Screen(self.layout, self.inner, point, cuts, self.objective.spread)
         if self.screens:
             (rows, sampled), survey = self.held, self.survey
-            z = survey.least_squares if self.z is None else self.z
+            z = first_fit(rows, self.layout, survey.least_squares) if self.z is None else self.z
             outcome = screen.wide(survey, rows, z) if sampled else screen.narrow(survey, rows, nothing, z)
         else:
             outcome = screen.exact(self.rows, nothing, nothing if self.z is None else self.z)
@@ -110,10 +117,13 @@ class Piecewise(Method):
 
     def evaluate_outside(self, found: Found, smaller: Self, part: Found) -> Evaluation:
         assert smaller.last is not None
-        return replace(self._evaluate(smaller.last.slopes()), values=part.losses)
+        self.evaluation = replace(self._evaluate(smaller.last.slopes()), values=part.losses)
+        return self.evaluation
 
     def initial(self) -> Evaluation:
-        """At the constant fit, which is a weighted quantile of the knots."""
+        """At the last solution, or at the constant fit, which is a weighted quantile of the knots."""
+        if self.evaluation is not None:
+            return self.evaluation
         rows, slopes = self.rows, []
         for knot, below, above in zip(rows.knot, rows.below, rows.above, strict=True):
             level = 0.0

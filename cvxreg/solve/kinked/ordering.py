@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxreg.arrays import EPS, Array
 from cvxreg.data.rows import Block, Rows
-from cvxreg.solve.kinked.layout import Layout
+from cvxreg.solve.kinked.layout import Layout, origin_of
 from cvxreg.solve.kinked.pieces import Kinked
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found
@@ -82,7 +82,7 @@ def orderings_of(problem: Problem) -> list[Ordering]:
             continue
         layout, rows, width = Layout.of(objective), objective.rows, objective.predictor.width
         if (at := constraint.points) is not None:
-            origin = problem.moments.mean[: at.p] * problem.model.intercept - objective.predictor.centre
+            origin = origin_of(problem)
             rows = Block(at.shifted(origin) if origin.any() else at, -np.tile(problem.level, (at.n, 1)))
             # A column that is constant in the data may vary at these points.
             gain = np.ones(at.p) if regularizer.units is None else 1 / regularizer.units[::width]

@@ -63,13 +63,15 @@ class Pieces:
 
     kinks: Kinked
     linear: Array
-    quadratic: Array | None
+    quadratic: Matrix | None
     scale: Array
     """The size of each variable's column, so that z * scale is in the units of the predictions."""
     slope: float
     """The size of gradient / scale that the kinks can produce."""
     move: float
     """About how far the predictions have yet to move."""
+    sparse: bool = False
+    """Whether the quadratic and the normal equations are sparse, as for a signal."""
 
     def program(self, shared: int) -> Program:
         """As a cone program whose first `shared` variables are the coefficients."""

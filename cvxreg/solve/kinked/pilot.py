@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from cvxreg.arrays import TINY, Array
-from cvxreg.data.moments import measure
+from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Rows
 from cvxreg.solve.kinked.layout import Layout
 from cvxreg.solve.kinked.pieces import design_of
 from cvxreg.solve.kinked.rows import KinkedRows, with_reach
 
-DIRECTIONS = 6
+DIRECTIONS = 4
 MOST_STEPS = 25
 MARGIN = 1.3
 """The band that is kept is this much wider than the part of it that is rounded."""
@@ -24,7 +24,7 @@ Step = Callable[[Array, Array, Array, float], Array]
 
 @dataclass(frozen=True)
 class Survey:
-    """What one pass tells about the columns."""
+    """What the Gram matrix tells about the columns."""
 
     rows: Rows
     """With their reach."""
@@ -34,42 +34,57 @@ class Survey:
     least_squares: Array
 
     @classmethod
-    def of(cls, rows: Rows, layout: Layout) -> "Survey":
-        """Measure rows that know their kinks."""
-        moments, predictor, width = measure(rows, gram=True), layout.predictor, layout.predictor.width
+    def of(cls, rows: Rows, layout: Layout, moments: Moments) -> "Survey":
+        """From rows that know their kinks, and the moments of their columns and of y."""
+        predictor, width = layout.predictor, layout.predictor.width
         assert moments.gram is not None
         p, scale = len(predictor.gain), layout.scale[::width]
         gain = np.append(predictor.gain, np.ones(len(scale) - p))
         mean = np.append(moments.mean[:p] - predictor.centre, np.ones(len(scale) - p)) * gain
-        gram, pull = mean * mean[:, None], mean[:, None] * moments.mean[p:]
+        gram, pull = mean * mean[:, None], mean * moments.mean[p]
         gram[:p, :p] += moments.gram[:p, :p] * gain[:p] * gain[:p, None] / moments.weight
-        pull[:p] += moments.gram[:p, p:] * gain[:p, None] / moments.weight
+        pull[:p] += moments.gram[:p, p] * gain[:p] / moments.weight
         values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
         kept = values > 1e-13 * values[-1]
         white = vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]
         few = white
         if white.shape[1] > DIRECTIONS:
-            mix = np.random.default_rng(0).standard_normal((white.shape[1], DIRECTIONS))
-            few = white @ (mix / np.linalg.norm(mix, axis=0))
+            few = white @ _random_directions(white.shape[1])
         few = few.T * gain * np.sqrt(moments.count / moments.weight / max(few.shape[1], 1))
         reach = partial(with_reach, few[:, :p], few[:, p:].sum(1) - few[:, :p] @ predictor.centre)
         gram += np.diag(1e-12 * scale**2)
-        return cls(rows.transform(reach), moments.count, gram, (white @ (white.T @ pull)).ravel())
+        return cls(rows.transform(reach), moments.count, gram, np.repeat(white @ (pull @ white), width))
+
+
+@lru_cache(16)
+def _random_directions(size: int) -> Array:
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((size, DIRECTIONS)))[0]
+
+
+def first_fit(rows: KinkedRows, layout: Layout, least_squares: Array) -> Array:
+    """Least squares, unless outliers have thrown it further from most knots than their median is."""
+    constant, step = np.zeros(len(least_squares)), rows.X.n // 100 + 1
+    few = rows.some(np.arange(0, rows.X.n, step), np.ones(1))
+    if layout.predictor.centred:
+        constant[-len(few.knot) :] = np.sort(few.knot)[:, few.X.n // 2]
+    typical = [np.sort(np.abs(few.residuals(layout, z)))[:, few.X.n // 2].sum() for z in (least_squares, constant)]
+    return constant if typical[0] > 3 * typical[1] else least_squares
 
 
 def smooth(
     rows: KinkedRows, linear: Array, layout: Layout, gram: Array, z: Array, target: float, step: Step
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array | None]:
     """A fit, and for each output the half-width of a band around it that holds about `target` kinks.
 
-    The slopes of the rounded loss balance at that fit, so the exact problem on the band has a solution.
+    The slopes of the rounded loss balance at that fit, so the exact problem on the band has a solution. There is
+    no such band if the fit passes through a multitude of tied kinks.
     """
     width, alive = len(rows.knot), rows.above > rows.below
     stiffness = np.maximum(-rows.below, rows.above) * (MARGIN / rows.reach)
     nearness = np.where(alive, 1 / rows.reach, np.nan)
     residuals = rows.residuals(layout, z)
     band = _first_band(np.abs(residuals) * nearness, alive, target)
-    floor, before, stalls = 1e-9 * band, np.inf, 0
+    widest, first = band, 0.3 * alive.sum(1, keepdims=True)
     for _ in range(MOST_STEPS):
         bend = stiffness / band
         unclipped = bend * residuals
@@ -88,12 +103,13 @@ def smooth(
         counts = (np.abs(residuals) * nearness <= band).sum(1, keepdims=True)
         each = change.reshape(-1, width)
         distance = np.sqrt(np.abs(((gram @ each) * each).sum(0)))[:, None] / band
-        if distance.max() < 0.35:
-            stalls += counts.sum() > 0.8 * before  # tied rows stay in the band however narrow it gets
-            if (counts <= 1.3 * target).all() or stalls == 2:
-                break
-            before = counts.sum()
-        band = np.maximum(band * np.maximum(target / (counts + 1), 1.2 * distance).clip(0.25, 1.0), floor)
+        if distance.max() < 0.35 and (counts <= 1.3 * target).all():
+            break
+        crowded = (np.abs(residuals) * nearness <= band / 30).sum(1, keepdims=True) > np.maximum(counts / 2, target)
+        narrowed = (band < widest / 3) & (counts > np.maximum(first, 2 * target))
+        if length < 0.01 or (crowded | narrowed | (band < 1e-9 * widest) | (counts == 0)).any():
+            return z, None
+        band = band * np.maximum(target / (counts + 1), 1.2 * distance).clip(0.25, 1.0)
         band *= np.where(counts < target / 2, 1.5, 1.0)
     return z, band
 

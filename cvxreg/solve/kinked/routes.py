@@ -1,21 +1,28 @@
 """Choose the routes for a piecewise-linear loss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from cvxreg.errors import InputError
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.kinked.inner import Cone, InteriorPoint
 from cvxreg.solve.kinked.levels import Levels, separate
 from cvxreg.solve.kinked.method import Piecewise
-from cvxreg.solve.kinked.ordering import Ordering, orderings_of
 from cvxreg.solve.objective import Objective
 from cvxreg.solve.problem import Problem
-from cvxreg.solve.records import Points
+from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import Regularizer
 from cvxreg.solve.working_set import WorkingSet
 
 ALWAYS_DENSE, MOST_DENSE = 300, 4000
 FEW_COLUMNS = 100
+
+
+class Renewed(WorkingSet):
+    """Picks its columns afresh at each point, since those left over would cost an interior-point method dearly."""
+
+    def follow(self, points: Points) -> Iterator[Found]:
+        for place in range(len(points)):
+            yield from WorkingSet(self.method, self.most).follow(points.one(place))
 
 
 def kinked_routes(
@@ -32,23 +39,19 @@ def kinked_routes(
         if solver == "interior_point":
             raise InputError(f'solver="{solver}" needs a loss that is a sum over rows. Use solver="auto".')
     elif (apart := separate(objective, regularizer)) is not None:
-        yield from map(Levels, zip(*(_routes(*each, solver, tol) for each in apart), strict=False))
+        yield from map(Levels, zip(*(_routes(problem, *each, solver, tol) for each in apart), strict=False))
     else:
-        yield from _routes(objective, regularizer, solver, tol, orderings_of(problem))
+        yield from _routes(problem, objective, regularizer, solver, tol)
 
 
 def _routes(
-    objective: Objective,
-    regularizer: Regularizer,
-    solver: str,
-    tol: float,
-    orderings: Sequence[Ordering] = (),
+    problem: Problem, objective: Objective, regularizer: Regularizer, solver: str, tol: float
 ) -> Iterator[Piecewise | WorkingSet]:
-    block, size = objective.block, objective.size
+    """The routes for all the problem's outputs, or for one."""
+    block = objective.block
     n, p = (0, 0) if block is None else (block.X.n, block.X.p)
-    # With few entries in a row, as for a signal, the normal equations are sparse and the cone solver exploits that.
-    dense = size <= ALWAYS_DENSE or (size <= MOST_DENSE and (block is None or 20 * block.X.stored**2 > n * p * p))
-    selects = p > FEW_COLUMNS and not orderings and any(regularizer.terms) and block.X.stored > n
+    ordered = any(each.order for each in regularizer.constraints)
+    selects = p > FEW_COLUMNS and not ordered and any(regularizer.terms) and block.X.stored > n
     for name, kind in (("interior_point", InteriorPoint), ("conic", Cone)):
         if solver not in ("auto", name):
             continue
@@ -58,11 +61,27 @@ def _routes(
             if solver == name:
                 raise InputError(f'solver="{solver}" needs {error}. Use solver="auto".') from None
             continue
+        preferred = not isinstance(inner, InteriorPoint) or solver == name
         if selects and _may_be_sparse(regularizer) and (inner.cheap or p > n):
             most = min(p if inner.cheap else p // 2, 3 * n + 100, MOST_DENSE // objective.predictor.width)
-            yield WorkingSet(Piecewise(objective, inner, tol), most)
-        if dense or kind is Cone or solver == name:
-            yield Piecewise(objective, inner, tol, orderings)
+            if preferred or inner.auxiliary <= ALWAYS_DENSE:
+                kind_of_set = Renewed if inner.cheap and 2 * p > n else WorkingSet
+                yield kind_of_set(Piecewise(objective, inner, tol), most)
+        if preferred or _beats_cones(objective, inner):
+            yield Piecewise(objective, inner, tol, problem)
+
+
+def _beats_cones(objective: Objective, inner: InteriorPoint) -> bool:
+    """Whether the normal equations are small, or dense for any solver, or as sparse as those of a signal."""
+    block, size = objective.block, objective.size + inner.auxiliary
+    if block is None or size <= ALWAYS_DENSE:
+        return size <= MOST_DENSE
+    X = block.X
+    if X.stored <= X.n:
+        return inner.rest is None or inner.regularizer.only_boxes and not inner.auxiliary
+    if not inner.auxiliary and X.is_full and all(form.is_quadratic for form in inner.forms.values()):
+        return size <= MOST_DENSE
+    return size <= min(MOST_DENSE, 3 * X.n * objective.predictor.width) and 20 * X.stored**2 > X.n * X.p**2
 
 
 def _may_be_sparse(regularizer: Regularizer) -> bool:

@@ -1,11 +1,10 @@
 """Rows that know their kinks, and the passes over them that screening needs. Each function sees one block."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import EPS, Array
+from cvxreg.arrays import Array
 from cvxreg.data.rows import Block
 from cvxreg.losses import Loss
 from cvxreg.solve.kinked.layout import Layout
@@ -82,53 +81,3 @@ def sample(rate: float, block: KinkedRows) -> KinkedRows:
     chance = rate * block.reach
     rows = np.flatnonzero(np.random.default_rng(0).random(block.X.n) < chance)
     return block.some(rows, 1 / np.minimum(chance[rows], 1.0))
-
-
-class Selection(NamedTuple):
-    """The kinks near a fit, and the gradient of all others."""
-
-    rows: KinkedRows
-    linear: Array
-
-
-@dataclass(frozen=True)
-class Band:
-    """Kinks within width * reach ** power of one fit, and those that `later` fits put on another side."""
-
-    layout: Layout
-    centre: Array
-    width: Array
-    power: float
-    later: tuple[Array, ...] = ()
-
-    def sides(self, block: KinkedRows) -> tuple[Array, Array]:
-        """Which kinks are in the band, and which lie above it."""
-        residuals = block.residuals(self.layout, self.centre)
-        near, over = np.abs(residuals) <= self.width * block.reach**self.power, residuals > 0
-        for z in self.later:
-            near |= (block.residuals(self.layout, z) > 0) != over
-        return near & (block.above > block.below), over
-
-    def fixed_slopes(self, block: KinkedRows) -> tuple[Array, Array]:
-        """Which kinks are in the band, and the slopes that the others are held to."""
-        near, over = self.sides(block)
-        return near, (block.below + (block.above - block.below) * over) * ~near
-
-    def select(self, block: KinkedRows) -> Selection:
-        """The block's part of the screened problem."""
-        near, slopes = self.fixed_slopes(block)
-        rows = np.flatnonzero(near.any(0))
-        return Selection(block.some(rows, near[:, rows]), self.layout.backward(block.X, slopes))
-
-    def check(self, z: Array, block: KinkedRows) -> tuple[int, float]:
-        """How many kinks outside the band a fit puts on the wrong side by more than rounding, and its loss."""
-        near, over = self.sides(block)
-        residuals = block.residuals(self.layout, z)
-        wrong = np.nonzero(((residuals > 0) != over) & ~near & (block.above > block.below))
-        size = np.abs(block.knot[wrong]) + np.abs(z) @ self.layout.scale * np.sqrt(block.reach[wrong[1]])
-        return int((np.abs(residuals[wrong]) > 64 * EPS * size).sum()), block.value(residuals)
-
-
-def join_selections(parts: list[Selection]) -> Selection:
-    """The selections of several blocks as one."""
-    return Selection(KinkedRows.join([part.rows for part in parts]), np.sum([part.linear for part in parts], axis=0))

@@ -13,15 +13,18 @@ import numpy as np
 
 from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
-from cvxreg.data.rows import Rows
+from cvxreg.data.rows import Block, Rows
+from cvxreg.memory import ALWAYS_FITS, require_memory
+from cvxreg.solve.kinked.band import Band, Selection, Ties, join_selections, tied_kinks
 from cvxreg.solve.kinked.inner import Cone
 from cvxreg.solve.kinked.layout import Layout
 from cvxreg.solve.kinked.pieces import Kinked, Pieces
 from cvxreg.solve.kinked.pilot import Survey, smooth
-from cvxreg.solve.kinked.rows import Band, KinkedRows, Selection, join_selections
+from cvxreg.solve.kinked.rows import KinkedRows
 from cvxreg.solve.records import Found, Points
 
 MOST_ROUNDS = 12
+BYTES_PER_ENTRY = 32.0
 
 
 def rows_to_keep(columns: int) -> int:
@@ -67,32 +70,36 @@ class Screen:
         loss = rows.value(rows.residuals(self.layout, solution.z))
         return Outcome(solution.z, solution.found, loss, lambda: slopes, solution.slopes[count:])
 
-    def pilot(self, survey: Survey, rows: KinkedRows, linear: Array, z: Array, target: float) -> tuple[Array, Array]:
-        """A rough fit, and the width of a band around it that holds about `target` rows."""
-        scale = self.layout.scale
-
-        def step(gradient: Array, hessian: Array, start: Array, move: float) -> Array:
-            slope = float((hessian.diagonal() / scale**2).max()) * move
-            pieces = Pieces(self.cuts, gradient, hessian, scale, slope, move)
-            return self.inner.approach(pieces, self.point, start, self.spread)
-
-        return smooth(rows, linear, self.layout, survey.gram, z, target, step)
+    def _step(self, linear: Array, hessian: Array, z: Array, move: float) -> Array:
+        slope = float((hessian.diagonal() / self.layout.scale**2).max()) * move
+        pieces = Pieces(self.cuts, linear, hessian, self.layout.scale, slope, move)
+        return self.inner.approach(pieces, self.point, z, self.spread)
 
     def narrow(self, survey: Survey, rows: KinkedRows, linear: Array, z: Array) -> Outcome:
         """For rows in memory: on a narrow band around a close pilot."""
         target, count = rows_to_keep(len(survey.gram)), int((rows.above > rows.below).sum()) // len(rows.knot)
         if count < 2 * target:
             return self.exact(rows, linear, z)
-        z, width = self.pilot(survey, rows, linear, z, target)
-        return self._settle(rows, count, linear, Band(self.layout, z, width, 1.0), self.exact)
+        z, width = smooth(rows, linear, self.layout, survey.gram, z, target, self._step)
+        if width is None:
+            return self.exact(rows, linear, z)
+        return self._settle(rows, count, linear, Band(self.layout, z, width, np.asarray), self.exact)
 
     def wide(self, survey: Survey, drawn: KinkedRows, z: Array) -> Outcome:
         """For any number of rows: on a wide band around the fit to a sample. Two passes are usually enough."""
         nothing, share = np.zeros(len(z)), min(4 * np.sqrt(len(survey.gram) / drawn.X.n), 1.0)
-        z, _ = self.pilot(survey, drawn, nothing, z, drawn.X.n / 4)
-        distances = np.abs(drawn.residuals(self.layout, z)) / np.sqrt(drawn.reach)
-        width = np.quantile(distances, share, axis=1, keepdims=True, method="higher")
-        band = Band(self.layout, z, np.maximum(width, 1e-3 * distances.mean(1, keepdims=True)), 0.5)
+        outcome = self.narrow(survey, drawn, nothing, z)
+        z, ties = outcome.z, None
+        residuals = drawn.residuals(self.layout, z)
+        tied = tied_kinks(self.layout, z, drawn, residuals)
+        if tied.sum() > 3 * len(z) + 0.1 * share * tied.size:
+            ties = Ties.of(self.layout, survey.gram, drawn, tied, outcome.slopes(), share / tied.mean())
+        distances = np.abs(residuals) / _standard_error(drawn.reach)
+        widths = [
+            np.quantile(each[~own], share) if not own.all() else self.spread
+            for each, own in zip(distances, tied, strict=True)
+        ]
+        band = Band(self.layout, z, np.array(widths)[:, None], _standard_error, ties)
         return self._settle(survey.rows, survey.count, nothing, band, partial(self.narrow, survey))
 
     def _settle(
@@ -101,6 +108,8 @@ class Screen:
         """Solve on the band. A few rows on the wrong side join it, and many make it wider."""
         z = band.centre
         for attempt in range(MOST_ROUNDS):
+            if attempt and not isinstance(rows, Block) and BYTES_PER_ENTRY * count * len(z) > ALWAYS_FITS:
+                require_memory(BYTES_PER_ENTRY * rows.total(band.count)[0], "Collecting the rows on or near the fit")
             selection: Selection = rows.reduce(band.select, join_selections)
             kept = int((selection.rows.above > selection.rows.below).sum()) // len(band.width)
             try:
@@ -116,8 +125,13 @@ class Screen:
                 band, z = replace(band, later=(*band.later, outcome.z)), outcome.z
             if wrong > kept or attempt >= 2:
                 everything = kept > count / 4 or attempt == MOST_ROUNDS - 2 or (attempt == 2 and wrong == np.inf)
-                band = replace(band, width=np.full_like(band.width, np.inf) if everything else 3 * band.width)
+                band = band.widened(np.inf if everything else 3.0)
         raise Unsolved("The screened rows did not settle")
+
+
+def _standard_error(reach: Array) -> Array:
+    """How much less sure than usual a sample's fit is at each row. A low reach may be chance, so it is ignored."""
+    return np.sqrt(np.maximum(reach, 1.0))
 
 
 def _all_slopes(rows: KinkedRows, band: Band, outcome: Outcome) -> Array:

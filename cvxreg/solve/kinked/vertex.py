@@ -1,15 +1,22 @@
 """Finish an interior-point method exactly: solve on the guessed face, walk to one of its vertices, and check."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.arrays import EPS, TINY, Array
+from cvxreg.arrays import EPS, TINY, Array, max_by
+from cvxreg.cones.program import EMPTY, Entries
+from cvxreg.cones.saddle import Saddle
 from cvxreg.data.design import Design
 from cvxreg.memory import require_memory
-from cvxreg.solve.kinked.interior import RANK_TOLERANCE, Guess
+from cvxreg.solve.kinked.interior import RANK_TOLERANCE, Guess, guesses
 from cvxreg.solve.kinked.pieces import Pieces, design_of
 
 ROUNDING = 64 * EPS
+MOST_FINISHES = 6
 
 
 class Face:
@@ -42,19 +49,73 @@ class Face:
         return lapack.dtrtrs(self.triangle, force @ self.across)[0] if len(self.rows) else np.zeros(0)
 
 
+def candidates(pieces: Pieces, start: Array, loose: int, cap: float) -> Iterator[tuple[Array, Array]]:
+    """Points and slopes that may be optimal, from those iterates of `guesses` that look settled."""
+    basis, tries = _row_space(pieces), 0
+    if basis is not None:
+        kinks, Q = pieces.kinks._replace(A=pieces.kinks.A @ basis), pieces.quadratic
+        bend = None if Q is None else basis.T @ (Q.diagonal()[:, None] * basis)
+        pieces, start = replace(pieces, kinks=kinks, linear=pieces.linear @ basis, quadratic=bend), start @ basis
+    for guess in guesses(pieces, start, loose, cap):
+        if (guess.doubt < 0.2 and guess.progress < 1e-3) or guess.progress < 1e-9:
+            z, slopes = finish(pieces, guess)
+            yield z if basis is None else basis @ z, slopes
+            tries += guess.progress < 1e-9
+            if tries == MOST_FINISHES:
+                return
+
+
+def _row_space(pieces: Pieces) -> Array | None:
+    """With few kinks and at most a ridge, an orthonormal basis of a small space that holds a solution."""
+    A, Q = pieces.kinks.A, pieces.quadratic
+    count, size = A.shape
+    if sp.issparse(A) or 2 * count > size or (Q is not None and np.count_nonzero(Q) > np.count_nonzero(Q.diagonal())):
+        return None
+    spanning = np.vstack([A, pieces.linear])
+    if Q is not None:
+        free = Q.diagonal() == 0
+        if 2 * free.sum() > size:
+            return None
+        spanning = np.vstack(
+            [spanning / np.where(free, np.inf, Q.diagonal()), np.flatnonzero(free)[:, None] == np.arange(size)]
+        )
+    return np.linalg.qr(spanning[spanning.any(1)].T)[0] if spanning.any() else None
+
+
 def finish(pieces: Pieces, guess: Guess) -> tuple[Array, Array]:
     """The point and the slopes that meet the optimality conditions, if the guess at the active kinks is right."""
-    A, knot, below, above = pieces.kinks
-    face, Q = Face(pieces, guess.active), pieces.quadratic
-    z, flat = face.project(guess.z), face.along
+    below, above = pieces.kinks[2:]
     sides = np.where(guess.slopes - below < above - guess.slopes, below, above)
     slopes = np.where(guess.active | np.isinf(sides), guess.slopes.clip(below, above), sides)
+    if pieces.sparse:
+        return _finish_sparse(pieces, guess, slopes)
+    face, Q = Face(pieces, guess.active), pieces.quadratic
+    z, flat = face.project(guess.z), face.along
     if Q is not None and flat.size:
-        z, flat = _minimize_along(pieces, z, slopes, flat)
+        z = _minimize_along(pieces, z, slopes, flat)
     elif flat.size:
         z, active, flat = _walk(pieces, z, flat, guess.active)
         z = Face(pieces, active).project(z - flat @ (z @ flat))
     slopes[face.rows] -= face.slopes_for(_gradient(pieces, z, slopes))
+    return z, slopes.clip(below, above)
+
+
+def _finish_sparse(pieces: Pieces, guess: Guess, slopes: Array) -> tuple[Array, Array]:
+    """The nearest solution on the face, which is a vertex only if the optimum is unique."""
+    A, knot, below, above = pieces.kinks
+    rows, z, unit = np.flatnonzero(guess.active), guess.z, pieces.move / pieces.slope
+    B, P = Entries.of(A[rows]), EMPTY if pieces.quadratic is None else Entries.of(pieces.quadratic)
+    norms = 1 / (max_by(B.row, np.abs(B.val), len(rows)) + TINY**0.5)
+    system = Saddle(P, B, len(z), len(rows))
+    try:
+        system.set_values(unit * P.val, B.val * norms[B.row], np.zeros(len(rows)))
+    except RuntimeError:  # qdldl met a zero pivot
+        return z, slopes
+    for _ in range(2):
+        rhs = np.concatenate([-unit * _gradient(pieces, z, slopes), norms * (knot - A @ z)[rows]])
+        step = system.solve(rhs, 1e-10 * float(np.linalg.norm(rhs)))
+        z = z + step[: len(z)]
+        slopes[rows] += norms * step[len(z) :] / unit
     return z, slopes.clip(below, above)
 
 
@@ -63,13 +124,13 @@ def _gradient(pieces: Pieces, z: Array, slopes: Array) -> Array:
     return gradient if pieces.quadratic is None else gradient + pieces.quadratic @ z
 
 
-def _minimize_along(pieces: Pieces, z: Array, slopes: Array, along: Array) -> tuple[Array, Array]:
+def _minimize_along(pieces: Pieces, z: Array, slopes: Array, along: Array) -> Array:
     """Newton's step within the face, refined once."""
     bend = along.T @ pieces.quadratic @ along
     inverse = np.linalg.pinv(bend, 1e-14, hermitian=True)
     for _ in range(2):
         z = z - along @ (inverse @ (_gradient(pieces, z, slopes) @ along))
-    return z, along
+    return z
 
 
 def _walk(pieces: Pieces, z: Array, along: Array, active: Array) -> tuple[Array, Array, Array]:
@@ -102,7 +163,7 @@ def error(pieces: Pieces, sizes: Design, z: Array, slopes: Array) -> float:
     """The worse of the relative imbalance of the gradient, and the gap between the kinks and their tangents."""
     below, above = pieces.kinks[2:]
     bulk = np.abs(pieces.linear) + np.abs(slopes) @ sizes.matrix
-    bulk = bulk if pieces.quadratic is None else bulk + np.abs(pieces.quadratic) @ np.abs(z)
+    bulk = bulk if pieces.quadratic is None else bulk + abs(pieces.quadratic) @ np.abs(z)
     imbalance = (np.abs(_gradient(pieces, z, slopes)) - ROUNDING * bulk).max() / pieces.slope
     residual = residuals(pieces, sizes, z)
     steepest = np.where(residual > 0, above, np.where(residual < 0, below, slopes))
