@@ -35,7 +35,7 @@ LOGISTIC = cr.ridge(0.05, loss=cr.LogisticLoss())
         cr.Regressor(cr.lasso()),
         cr.Regressor(cr.ridge(), cv=3),
         cr.Classifier(cr.lasso(0.01, loss=cr.LogisticLoss())),
-        cr.Classifier(cr.ridge(0.01, loss=cr.MultinomialLoss())),
+        cr.Classifier(cr.lasso(0.01, loss=cr.MultinomialLoss())),
         cr.Classifier(cr.ridge(0.01, loss=cr.HingeLoss())),
     ],
     ids=repr,
@@ -130,10 +130,10 @@ def test_every_part_survives_being_rebuilt(loss, penalty):
     assert after.penalty(np.arange(6.0)) == pytest.approx(before.penalty(np.arange(6.0)))
 
 
-def test_a_lambda_penalty_with_a_parameter_is_searched_in_worker_processes():
-    # A worker numbers its own CVXPY objects from 1, so these ids are ones that it will hand out again.
-    halves = [cp.Parameter(nonneg=True, value=0.5, id=place) for place in (1, 2, 3)]
-    penalty = cr.CustomPenalty(lambda b, c: c * sum(half * cp.norm1(b) for half in halves) / 1.5, c=1.0)
+def test_a_lambda_penalty_that_captures_a_variable_is_searched_in_worker_processes():
+    # A worker numbers its own CVXPY objects from 1, so it will give this id to the coefficients too.
+    size = cp.Variable(6, var_id=1)
+    penalty = cr.CustomPenalty(lambda b, c: (c * cp.sum(size), [cp.abs(b) <= size]), c=1.0)
     ours = make_pipeline(StandardScaler(), cr.Regressor(cr.Model(cr.SquaredLoss(), penalty)))
     grid = [0.01, 0.1, 0.5]
     with parallel_config("loky", idle_worker_timeout=5):
