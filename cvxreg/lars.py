@@ -16,7 +16,7 @@ from cvxreg.solve.homotopy import knots
 from cvxreg.solve.objective import Squares
 from cvxreg.solve.problem import set_up
 from cvxreg.solve.records import Found
-from cvxreg.solve.run import TOLERANCE, _report
+from cvxreg.solve.run import TOLERANCE, report
 
 BATCH = 32
 
@@ -55,7 +55,7 @@ def lars_path(
     found = Found.join([_checked(objective, weights, lams[some], coefs[some]) for some in batches])
     found.values = problem.regularizer.values(coefs)
     route = "compressed rows > " * problem.compressed + "least angle regression"
-    return _report(problem, points_at(problem, lams), None, found, [route] * len(lams))
+    return report(problem, points_at(problem, lams), None, found, [route] * len(lams))
 
 
 def _checked(objective: Squares, weights: Array, lams: Array, coefs: Array) -> Found:

@@ -35,14 +35,22 @@ def run_clarabel(program: Program, accuracy: float) -> Attempt:
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
     settings.chordal_decomposition_enable = False
     settings.iterative_refinement_enable = accuracy < 1e-9
-    # faer's supernodes pay on a large dense Hessian, and cost up to ten times more than qdldl without one.
-    settings.direct_solve_method = "faer" if len(program.P.val) > DENSE_ENOUGH_FOR_FAER + program.n else "qdldl"
+    settings.direct_solve_method = "faer" if _fills_in(program) else "qdldl"
     P = program.P.where(program.P.row <= program.P.col).csc(program.n, program.n)
     A = program.A.csc(program.m, program.n)
     result = clarabel.DefaultSolver(P, program.q, A, program.b, _clarabel_cones(program.cones), settings).solve()
     name = str(result.status)
     status = INFEASIBLE if "PrimalInfeasible" in name else UNBOUNDED if "DualInfeasible" in name else ENDED
     return Attempt(status, np.array(result.x), np.array(result.z))
+
+
+def _fills_in(program: Program) -> bool:
+    """faer's supernodes pay where the coefficients' block of the factor is large and dense, and not on wide data."""
+    d, A = program.shared, program.A
+    if d * d < DENSE_ENOUGH_FOR_FAER:
+        return False
+    per_row = np.bincount(A.row[A.col < d], minlength=1)
+    return len(program.P.val) > d * d / 2 or (np.count_nonzero(per_row > 3) > d and per_row @ per_row > d * d / 8)
 
 
 def _clarabel_cones(cones: Cones) -> list[Any]:

@@ -20,6 +20,7 @@ from cvxreg.memory import require_memory
 BYTES_PER_ENTRY = 300
 LOOSE, TIGHT_ACCURACY = 1e-8, 1e-12
 POLISHED = 1e-10
+LARGE_PROGRAM = 20_000
 WARM_ROUNDS, COLD_ROUNDS = 6, 10
 FALLBACKS = (cp.ECOS, cp.HIGHS, cp.SCS)
 
@@ -54,6 +55,8 @@ class Units:
     objective: float
     limits: Array = field(default_factory=lambda: np.zeros(0, int))
     """The rows that are budgets."""
+    plain_rows: int = 0
+    """How many leading rows put no kink on the coefficients."""
 
 
 def solve_checked(
@@ -75,6 +78,8 @@ def solve_checked(
         BYTES_PER_ENTRY * (len(program.A.val) + len(program.P.val) + blocks @ blocks / 4), "The cone program"
     )
     search = _Search(program, units, tol, draft, start and start.polisher)
+    if start is None and solver is None and not program.cones.kind.any():  # one linear system, with nothing to guess
+        start = Answer(np.zeros(program.n), np.zeros(program.m), np.inf, False, cp.CLARABEL, None)
     if start is not None and (len(start.x), len(start.y)) == (program.n, program.m):
         scaled = search.first
         y = start.y / (scaled.unit * scaled.rows.val)
@@ -144,17 +149,8 @@ class _Search:
             return
         program = scaled.program
         shrunk = np.minimum(1.0, scaled.size / self.natural.size * (self.units.objective / scaled.unit))
-        point = Point(attempt.x, attempt.y, np.inf)
-        if self.draft and rounds == COLD_ROUNDS:
-            point = Point(attempt.x, attempt.y, residual(program, attempt.x, attempt.y, shrunk))
-        if point.error > self.tol and not (program.cones.kind > SOC).any():
-            if self.polisher is None or not self.polisher.fits(program):
-                self.polisher = Polisher(program)
-            point = self.polisher.polish(program, point.x, point.y, shrunk, rounds, self.tol if self.draft else EXACT)
+        point = self._improved(program, attempt, shrunk, rounds)
         exact = point.error <= min(POLISHED, self.tol)
-        if not exact and rounds == COLD_ROUNDS:
-            raw = Point(attempt.x, attempt.y, residual(program, attempt.x, attempt.y, shrunk))
-            point = min(point, raw, key=lambda each: each.error)
         self.rough = point.x * scaled.size
         x, polished = self.rough, False
         if point.error < 1e-4 and not self.draft:
@@ -167,6 +163,18 @@ class _Search:
             self.best = Answer(x, scaled.restore_duals(point.y), point.error, polished, solver, self.polisher)
             self.finished = self.draft or (exact and polished)
 
+    def _improved(self, program: Program, attempt: Attempt, shrunk: Array, rounds: int) -> Point:
+        """The better of a solver's point and its polished form."""
+        cold = rounds == COLD_ROUNDS
+        raw = Point(attempt.x, attempt.y, residual(program, attempt.x, attempt.y, shrunk) if cold else np.inf)
+        hopeless = cold and raw.error > 1e-5 and program.m > LARGE_PROGRAM
+        if hopeless or (self.draft and raw.error <= self.tol) or (program.cones.kind > SOC).any():
+            return raw
+        if self.polisher is None or not self.polisher.fits(program):
+            self.polisher = Polisher(program)
+        point = self.polisher.polish(program, raw.x, raw.y, shrunk, rounds, self.tol if self.draft else EXACT)
+        return point if point.error <= max(raw.error, POLISHED) else raw
+
     def _snap(self, scaled: Scaled, point: Point, shrunk: Array, noise: float) -> tuple[Array, Point]:
         """The variables with their kinks made exact, in the original units and as a scaled point."""
         program, cones = scaled.program, scaled.program.cones
@@ -174,7 +182,9 @@ class _Search:
         state = guess_states(program, slack, point.y, dual_sizes(program))
         touching = (cones.kind[cones.starts] <= SOC) & (cones.total(np.abs(slack)) < 1e-12)
         room = noise * (scaled.size * np.maximum(1.0, np.abs(point.x)))[: program.shared]
-        x = snap(self.program, point.x * scaled.size, ((state == TIGHT) | touching)[cones.index], room)
+        active = ((state == TIGHT) | touching)[cones.index]
+        active[: self.units.plain_rows] = False
+        x = snap(self.program, point.x * scaled.size, active, room)
         y = np.where((state[cones.index] == SLACK) & (cones.kind == NONNEG), 0.0, point.y)
         return x, Point(x / scaled.size, y, residual(program, x / scaled.size, y, shrunk))
 

@@ -73,6 +73,7 @@ class Polisher:
         best, sizes = Point(x, y, np.inf), dual_sizes(program)
         slack = program.slack(x)
         state = guess_states(program, slack, y, sizes)
+        changes: list[int] = []
         for count in range(rounds):
             try:
                 x, y = self._step(program, x, y, slack, state, sizes)
@@ -81,6 +82,9 @@ class Polisher:
             slack, previous = program.slack(x), state
             state = guess_states(program, slack, y, sizes)
             changed = (state != previous)[program.cones.index]
+            changes.append(np.count_nonzero(changed))
+            if count >= 3 and min(changes[-2:]) >= max(min(changes[:-2]), 20):  # the guesses are not closing in
+                break
             if count + 1 < rounds and np.abs(y / sizes[program.cones.index] - slack)[changed].max(initial=0) > 1e-6:
                 continue
             error, before = residual(program, x, y, shrunk), best.error

@@ -28,6 +28,7 @@ def residual(program: Program, x: Array, y: Array, shrunk: Array) -> float:
     slack = program.b - sum_by(A.row, reach, program.m)
     extent = np.abs(program.b) + sum_by(A.row, np.abs(reach), program.m)
     gap = np.maximum(np.abs(cones.total(y * slack)) - ROUNDING * cones.total(np.abs(y) * extent), 0).sum()
+    gap /= max(1.0, abs(program.q[program.shared :] @ x[program.shared :]))
     outside = distance(cones, slack, dual=False) / np.maximum(1.0, ROUNDING * 1e8 * cones.total(extent))
     outside *= np.maximum(1.0, np.abs(y[cones.starts]))
     dual_outside = distance(cones, y, dual=True) / np.maximum(1.0, np.abs(y[cones.starts]))

@@ -62,10 +62,12 @@ class MultinomialLoss(Loss):
         return np.log(np.exp(moved).sum(1)) - (y * moved).sum(1)
 
     def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
+        # 1 - p is taken as the sum of the other classes' chances, which keeps its digits when it is tiny.
         chance = self.mean(prediction).T
+        others = (1 - np.eye(len(chance))) @ chance
         second = -chance * chance[:, None]
-        np.einsum("kki->ki", second)[:] += chance
-        return chance.T - y, second.T
+        np.einsum("kki->ki", second)[:] = chance * others
+        return np.where(y.T > 0, -others, chance).T, second.T
 
     def log_normalizer(self, y: Array) -> Array:
         return np.zeros(len(y))

@@ -200,7 +200,7 @@ class Sum(Penalty):
 
     def proximal(self, shape: Shape) -> Prox | None:
         """Chains one term's prox with a uniform ridge, and with a uniform L1 if the term `keeps_order`."""
-        structures = [term.structure(shape) for term in self.terms]
+        structures = [None if term.keeps_order else term.structure(shape) for term in self.terms]
         if (whole := _total(structures, shape)) is not None and whole.has_prox:
             return whole.prox
         uniform = [s is not None and s.is_entrywise and np.ndim(s.l1) == np.ndim(s.l2) == 0 for s in structures]

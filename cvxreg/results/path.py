@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxreg.arrays import Array, read_only
 from cvxreg.results.fit import GAP, RESIDUAL, Certificate, Context, Fit
-from cvxreg.results.prediction import linear_predictor
+from cvxreg.results.prediction import linear_predictor, on_response_scale
 from cvxreg.results.table import Displayed, Table
 from cvxreg.specification import Specification
 
@@ -104,7 +104,7 @@ class Path(Displayed):
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """Predictions on the scale of y, with one row per point: (points, n) or (points, n, K)."""
-        return self.model.loss.mean(self.linear_predictor(X, offset=offset))
+        return on_response_scale(self.model.loss.mean, self.linear_predictor(X, offset=offset))
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with one row per point: lambda, t, nonzeros, objective, intercept and coefficients."""

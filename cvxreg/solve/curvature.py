@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxreg.arrays import Array
 from cvxreg.cones.program import Entries, Program
-from cvxreg.data.design import Design
+from cvxreg.data.design import Design, Identity
 from cvxreg.memory import require_memory
 from cvxreg.solve.predictor import Predictor
 
@@ -129,6 +129,11 @@ class Curvature:
         """Whether the matrix is smaller than the rows that it summarises, or small anyway."""
         return self.X is None or self.size**2 <= max(2 * self.X.stored * self.predictor.width**2, 10_000)
 
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether this is a signal's."""
+        return isinstance(self.X, Identity) and not self.predictor.centred and self.second.ndim == 1
+
     def dot(self, v: Array) -> Array:
         """The product with a vector."""
         if "dense" in vars(self) or self.prefers_dense:
@@ -162,6 +167,9 @@ class Curvature:
 
     def program(self, centre: Array, gradient: Array) -> Program:
         """The quadratic with this curvature and the given gradient at `centre`, up to a constant."""
+        if self.is_diagonal:
+            diagonal = np.repeat(self.second * self.predictor.gain**2, self.predictor.width)
+            return Program(self.size, gradient - diagonal * centre, Entries.diagonal(diagonal))
         if self.prefers_dense:
             return Program(self.size, gradient - self.dense @ centre, self._entries)
         assert self.X is not None

@@ -58,7 +58,7 @@ class Objective:
     @cached_property
     def scale(self) -> Array:
         """`column_scale` for each flattened entry."""
-        return np.repeat(self.column_scale, self.predictor.width)
+        return self.column_scale if self.predictor.width == 1 else np.repeat(self.column_scale, self.predictor.width)
 
     @cached_property
     def slope(self) -> float:

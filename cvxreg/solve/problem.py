@@ -22,6 +22,7 @@ from cvxreg.penalties import Budget
 from cvxreg.results.fit import Context
 from cvxreg.solve.objective import Objective, Squares
 from cvxreg.solve.predictor import Predictor
+from cvxreg.solve.records import Points
 from cvxreg.solve.regularizer import Regularizer
 from cvxreg.specification import Specification
 
@@ -56,6 +57,11 @@ class Problem:
     def gram_moments(self) -> Moments:
         """The moments with their Gram matrix, at the cost of a pass if `set_up` left it out."""
         return self.moments if self.moments.gram is not None else measure(self.rows, gram=True)
+
+    def may_escape(self, points: Points) -> bool:
+        """Whether the loss has flat tails, and the regularizer is not known to keep the fit off them."""
+        no_events = self.model.intercept and not self.moments.mean[self.data.columns.count]
+        return self.objective.loss.escapes is not None and (no_events or not self.regularizer.held(points).all())
 
     def with_model(self, model: Specification) -> "Problem":
         """The same loss and data under other penalties and constraints."""
@@ -108,7 +114,11 @@ def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:
     loss = model.loss.fitted_to(data.sample)
     rows = data.rows.transform(methodcaller("weighted_only"))
     rows = rows.transform(methodcaller("offset_removed")) if loss.of_residual else rows
-    gram = loss.is_squares and (block is None or _gram_pays(model, data, block, many))
+    if data.is_signal and loss.is_squares and (plain := _plain_signal(model, data, rows)) is not None:
+        return plain
+    # Row screening needs the Gram matrix of tall data too.
+    screened = loss.kinks is not None and block is not None and block.X.n > 25 * p and p <= 500
+    gram = screened or (loss.is_squares and (block is None or _gram_pays(model, data, block, many)))
     if gram:
         require_memory(48.0 * p * p, "The Gram matrix")
     moments = data.moments
@@ -121,6 +131,12 @@ def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:
     if not np.isfinite(moments.squares).all():
         data.rows.map(partial(_require_finite, data.columns))
         raise InputError("X or y holds values too large to square (above 1e150). Rescale them.")
+
+    if (
+        moments.squares.min() < 1e-280
+        and (moments.mean.astype(bool) & (moments.mean**2 + moments.squares < 1e-280)).any()
+    ):
+        raise InputError("X or y holds values too small to square (below 1e-140). Rescale them.")
 
     deviation, mean = moments.deviation, moments.mean
     size = deviation if model.intercept else np.hypot(deviation, mean)
@@ -138,7 +154,7 @@ def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:
     common = (scale, loss.row_weight(moments.weight), moments.weight, start, spread)
 
     compressed, known = False, {}
-    if moments.gram is not None:
+    if moments.gram is not None and loss.is_squares:
         root, delicate = factor(moments, rows)
         products = moments.gram if model.intercept else moments.gram + moments.weight * mean * mean[:, None]
         delicate |= not model.intercept and bool((mean**2 > FAR * deviation**2).any())
@@ -156,14 +172,30 @@ def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:
     return Problem(model, data, rows, moments, objective, _regularizer(model, data, moments), level, compressed)
 
 
+def _plain_signal(model: Specification, data: Dataset, rows: Rows) -> Problem | None:
+    """An unweighted signal needs no measuring, which would take longer than solving it. Its moments leave out y."""
+    block = rows.collect("")
+    if model.intercept or model.standardize or block.weight is not None:
+        return None
+    n, y = block.X.n, block.y
+    if not 0 < (squares := float(np.vdot(y, y))) < np.inf:
+        return None
+    mean, centred, zero, one, scale = (np.broadcast_to(each, n) for each in (1 / n, 1 - 1 / n, 0.0, 1.0, n**-0.5))
+    moments, predictor = Moments(n, n, mean, centred, None), Predictor(data.outputs, False, zero, one)
+    level, spread = np.zeros(predictor.width), (squares / y.size) ** 0.5
+    objective = Squares(model.loss, block, predictor, scale, model.loss.row_weight(n), n, level, spread)
+    return Problem(model, data, rows, moments, objective, _regularizer(model, data, moments), level, False)
+
+
 def _gram_pays(model: Specification, data: Dataset, block: Block, many: bool) -> bool:
     """Whether to form the whole Gram matrix, or leave a working set to form the part that it needs."""
     X = block.X
     if X.p > MOST_GRAM_COLUMNS or X.p >= X.n or X.p**2 > max(4 * X.stored, 40_000):
         return False
-    if many or X.p <= 200 or model.terms[0] is None or model.lam == 0:
+    varied = model.terms[0] or next((budget.penalty for budget in model.budgets), None)
+    if many or X.p <= 200 or varied is None or model.lam == 0:
         return True
-    form = model.terms[0].bind(data.columns).structure(data.shape)
+    form = varied.bind(data.columns).structure(data.shape)
     return form is None or form.is_quadratic or form.rows is not None
 
 

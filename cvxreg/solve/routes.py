@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
-import numpy as np
-
 from cvxreg.cones import backends
 from cvxreg.cones.checked import Unsolved
 from cvxreg.cones.program import stack
@@ -17,7 +15,6 @@ from cvxreg.solve.inner.closed_form import ClosedForm, Spectral
 from cvxreg.solve.inner.conic import Conic, regularizer_program
 from cvxreg.solve.inner.descent import CoordinateDescent
 from cvxreg.solve.inner.proximal import Proximal
-from cvxreg.solve.inner.separable import Separable
 from cvxreg.solve.kinked import kinked_routes
 from cvxreg.solve.method import LeastSquares, Method
 from cvxreg.solve.newton import Newton
@@ -30,8 +27,6 @@ from cvxreg.solve.working_set import WorkingSet
 
 Route = Method | WorkingSet
 OWN_SOLVERS = ("auto", "closed_form", "active_set", "cd", "proximal", "interior_point", "conic")
-MOST_DENSE = 4000
-"""The most coefficients for which a dense Hessian is factored or swept."""
 FEW_COLUMNS = 250
 BEYOND_CACHE = 1_000_000
 
@@ -48,11 +43,12 @@ def solve_points(problem: Problem, points: Points, solver: str, tol: float) -> I
             return
         except (Unsolved, TooLarge) as error:
             failures.append(error)
-    last = failures[-1]
+    in_memory = problem.objective.block is not None
+    last = next((each for each in reversed(failures) if in_memory or isinstance(each, Unsolved)), failures[-1])
     if not isinstance(last, Unsolved):
         raise last
     diagnose.require_feasible(problem, points.one(0))
-    if problem.objective.block is not None:
+    if in_memory:
         diagnose.require_no_separation(problem, points.one(0))
     diagnose.require_bounded(problem, last)
     reasons = ". ".join(dict.fromkeys(str(error).rstrip(".") for error in failures))
@@ -61,11 +57,12 @@ def solve_points(problem: Problem, points: Points, solver: str, tol: float) -> I
 
 
 def _routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:
-    objective, regularizer = problem.objective, problem.regularizer
+    objective = problem.objective
     if solver not in OWN_SOLVERS:
         yield _named(problem, points, solver, tol)
         return
-    yield from signal_routes(problem, points, solver, tol)
+    if problem.data.is_signal:
+        yield from signal_routes(problem, points, solver, tol)
     if objective.loss.kinks is not None:
         yield from kinked_routes(problem, points, solver, tol)
     elif objective.loss.derivatives is not None:
@@ -73,70 +70,69 @@ def _routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterat
     elif solver not in ("auto", "conic"):
         raise InputError(f'solver="{solver}" needs a loss with derivatives, and {objective.loss!r} has none.')
     if solver in ("auto", "conic"):
-        if not regularizer.held(points).all() and objective.block is not None:
+        if problem.may_escape(points) and objective.block is not None:
             diagnose.require_no_separation(problem, points[-1:])
         yield Whole.of(problem, tol)
 
 
-def _inner_solvers(problem: Problem, points: Points, solver: str, tol: float) -> list[Callable[[], Inner]]:
+def _inner_solvers(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Callable[[], Inner]]:
     """Constructors in order of preference. Each raises `Incapable` unless the parts have what it needs."""
     regularizer, block = problem.regularizer, problem.objective.block
-    reused = len(points) > 3 or regularizer.budget_count or (block is not None and block.X.n < block.X.p)
-    wide = block is not None and block.X.n < block.X.p
-    spectral = [Spectral] if wide or (reused and isinstance(problem.objective, Squares)) else []
-    kinds: dict[str, list[Callable[..., Inner]]] = {
-        "closed_form": [*spectral, ClosedForm],
-        "active_set": [ActiveSet],
-        "cd": [CoordinateDescent],
-        "proximal": [partial(Proximal, patient=solver != "auto")],
-        "conic": [partial(Conic, tol=tol)],
-    }
-    return [partial(kind, regularizer) for name in kinds if solver in ("auto", name) for kind in kinds[name]]
+    if solver in ("auto", "closed_form"):
+        reused = (len(points) > 3 or regularizer.budget_count) and isinstance(problem.objective, Squares)
+        if reused or (block is not None and block.X.n < block.X.p):
+            yield partial(Spectral, regularizer)
+        yield partial(ClosedForm, regularizer)
+    if solver in ("auto", "active_set"):
+        yield partial(ActiveSet, regularizer)
+    if solver in ("auto", "cd"):
+        yield partial(CoordinateDescent, regularizer)
+    if solver in ("auto", "proximal"):
+        yield partial(Proximal, regularizer, patient=solver != "auto")
+    if solver in ("auto", "conic"):
+        yield partial(Conic, regularizer, tol)
 
 
 def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:
-    objective, block = problem.objective, problem.objective.block
-    exact_model = isinstance(objective, Squares) and objective.loss.outer is None
-
-    @cache
-    def check_separation() -> None:
-        diagnose.require_no_separation(problem, points[-1:])
-
-    def method(inner: Inner) -> Method:
-        if exact_model:
-            return LeastSquares(objective, inner, tol)
-        newton = Newton(objective, inner, tol)
-        if objective.loss.escapes is not None and not problem.regularizer.held(points).all():
-            newton.on_flat_tail = check_separation
-        return newton
-
-    capable, lacking = False, ""
+    objective = problem.objective
+    capable, lacking = False, "a loss with kinks"
     for make in _inner_solvers(problem, points, solver, tol):
         try:
             inner = make()
         except Incapable as error:
             lacking = str(error)
             continue
-        capable, width = True, objective.predictor.width
-        by_rows = not inner.needs_matrix and block is not None and width == 1 and block.X.is_full
-        most = objective.size if by_rows else MOST_DENSE
-        dense = isinstance(inner, Separable) and (objective.size > most or problem.data.is_signal)
-        if block is not None and inner.selects and not problem.data.is_signal and not problem.compressed:
-            n, p = block.X.n, block.X.p
-            many = p * width > FEW_COLUMNS or (p > FEW_COLUMNS // 3 and block.X.stored > BEYOND_CACHE)
-            if inner.cheap and many and getattr(objective, "gram", None) is None:
-                yield WorkingSet(method(inner), most // width)
-                inner, dense = make(), dense and (solver == "auto" or objective.size > MOST_DENSE)
-            elif not inner.cheap and p * width > FEW_COLUMNS and (p > n or p * width > 4 * FEW_COLUMNS):
-                yield WorkingSet(method(inner), min(p // 2, 2 * n + 100))
-                inner = make()
-        if dense and solver == "auto":
-            continue
+        capable, p, most = True, len(objective.column_scale), inner.most_columns(objective)
+        if most and _working_set_pays(problem, inner):
+            yield WorkingSet(_method(problem, points, inner, tol), most if inner.cheap else p // 2)
+            inner = make()
         # The rows themselves serve a cone solver better than an ill-conditioned Gram matrix or several Newton steps.
-        if inner.cheap or not (isinstance(objective, Squares) and (objective.delicate or not exact_model)):
-            yield method(inner)
+        by_rows = isinstance(objective, Squares) and (objective.delicate or objective.loss.outer is not None)
+        if (p <= most or solver != "auto") and (inner.cheap or not by_rows):
+            yield _method(problem, points, inner, tol)
     if not capable:
         raise InputError(f'solver="{solver}" needs {lacking}. Use solver="auto".')
+
+
+def _method(problem: Problem, points: Points, inner: Inner, tol: float) -> Method:
+    objective = problem.objective
+    if isinstance(objective, Squares) and objective.loss.outer is None:
+        return LeastSquares(objective, inner, tol)
+    newton = Newton(objective, inner, tol)
+    if problem.may_escape(points):
+        newton.on_flat_tail = cache(partial(diagnose.require_no_separation, problem, points[-1:]))
+    return newton
+
+
+def _working_set_pays(problem: Problem, inner: Inner) -> bool:
+    block, size = problem.objective.block, problem.objective.size
+    if block is None or not inner.selects or problem.data.is_signal:
+        return False
+    if not inner.cheap:
+        return size > FEW_COLUMNS
+    if isinstance(problem.objective, Squares) and problem.objective.gram is not None:
+        return False
+    return size > FEW_COLUMNS or (block.X.p > FEW_COLUMNS // 3 and block.X.stored > BEYOND_CACHE)
 
 
 def _named(problem: Problem, points: Points, solver: str, tol: float) -> Whole:
@@ -149,6 +145,6 @@ def _named(problem: Problem, points: Points, solver: str, tol: float) -> Whole:
         able = ", ".join(each for each in installed if backends.accepts(each, program))
         why = "cannot take this problem's cones" if name in installed else "is not installed"
         raise InputError(f'The solver {solver!r} {why}. These can: {able}, or solver="auto".')
-    if not np.all(problem.regularizer.held(points)):
+    if problem.may_escape(points):
         diagnose.require_no_separation(problem, points[-1:])
     return whole

@@ -36,7 +36,7 @@ def solve_path(problem: Problem, points: Points, budget: int | None, solver: str
         _, first, back = np.unique(key, return_index=True, return_inverse=True)
         found, routes = _solve_in_order(problem, points[first], solver, tol)
         found, routes = found[back], [routes[place] for place in back]
-    return _report(problem, points, budget, found, routes)
+    return report(problem, points, budget, found, routes)
 
 
 def _solve_in_order(problem: Problem, points: Points, solver: str, tol: float) -> tuple[Found, list[str]]:
@@ -93,7 +93,7 @@ def _least_multipliers(problem: Problem, points: Points, found: Found) -> Array:
     return multipliers
 
 
-def _report(problem: Problem, points: Points, budget: int | None, found: Found, routes: list[str]) -> Path:
+def report(problem: Problem, points: Points, budget: int | None, found: Found, routes: list[str]) -> Path:
     model, values = problem.model, found.values
     multipliers = _least_multipliers(problem, points, found) if model.budgets else found.multipliers
     coefs = problem.user_coefs(found.coefs)

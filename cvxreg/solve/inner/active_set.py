@@ -19,7 +19,7 @@ class ActiveSet(Separable):
     """Keeps the factor of the free variables' Hessian from one solve to the next."""
 
     name = "active set"
-    exact = needs_matrix = True
+    exact = True
 
     def __init__(self, regularizer: Regularizer) -> None:
         super().__init__(regularizer)

@@ -30,13 +30,15 @@ class Inner(ABC):
     selects = False
     """Whether it can work on a subset of the coefficients, and that is likely to pay."""
 
-    needs_matrix = False
-    """Whether it forms the dense Hessian of whatever it is given."""
     exact = False
     """Whether it ends in finitely many steps, so that more accuracy costs nothing."""
 
     def __init__(self, regularizer: Regularizer) -> None:
         self.regularizer = regularizer
+
+    def most_columns(self, objective: Objective) -> int:
+        """On how many columns at once it is the right choice."""
+        return len(objective.column_scale)
 
     def accuracy(self, if_free: float, needed: float) -> float:
         """The accuracy to ask of it."""
@@ -98,7 +100,9 @@ class Penalized(Inner):
         count = len(points)
         if not self.regularizer.budget_count:
             none = points.budgets
-            return self.describe(self.minimize(model, strengths_of(points, none)), none, np.zeros(count))
+            if not np.isfinite(variables := self.minimize(model, strengths_of(points, none))).all():
+                raise Unsolved(f"The {self.name} overflowed")
+            return self.describe(variables, none, np.zeros(count))
         variables, multipliers, errors = zip(
             *(self._meet_budget(model, points.one(i)) for i in range(count)), strict=True
         )

@@ -34,11 +34,12 @@ class Conic(Inner):
     """Joins a loss's cone program to the regularizer's, which is compiled once for all points and all steps."""
 
     cheap = False
-    selects = True
 
     def __init__(self, regularizer: Regularizer, tol: float, solver: str | None = None) -> None:
         super().__init__(regularizer)
         self.tol, self.solver = min(max(tol, CONE_TOLERANCE), 10 * CONE_TOLERANCE), solver
+        forms = regularizer.structures
+        self.selects = forms is None or any(np.any(f.l1) or len(f.groups) + len(f.latent) > 1 for f in forms)
         self.name = solver or "cone program"
         self.entries: Array | None = None
         self.last: Answer | None = None
@@ -72,7 +73,7 @@ class Conic(Inner):
         own, limits = self._program(point)
         growth = forced_growth(own, sizes)
         unit *= growth ** (2 if len(loss.P.val) else 1)
-        units = Units(sizes * growth, unit, loss.m + limits[limits >= 0])
+        units = Units(sizes * growth, unit, loss.m + limits[limits >= 0], loss.m)
         tol = max(self.tol, draft)
         answer = solve_checked(stack([loss, own]), units, tol, solver=self.solver, start=start, draft=draft > 0)
         y = answer.y[loss.m :]
@@ -96,11 +97,13 @@ class Conic(Inner):
 
     def solve(self, model: Quadratic, points: Points) -> Found:
         loss = model.curvature.program(model.centre, model.gradient)
-        sizes = np.concatenate([model.spread / model.scale, np.full(loss.n - loss.shared, model.spread)])
+        # Each coefficient of a signal explains only its own row.
+        share = 1 / loss.shared if model.curvature.is_diagonal else 1.0
+        sizes = np.concatenate([model.spread * share**0.5 / model.scale, np.full(loss.n - loss.shared, model.spread)])
         parts, draft = [], model.accuracy if model.provisional else 0.0
         for place in range(len(points)):
             found, self.last = self.solve_with(
-                loss, sizes, model.slope * model.spread, points.one(place), self.last, draft
+                loss, sizes, share * model.slope * model.spread, points.one(place), self.last, draft
             )
             found.subgradients = -model.gradient_at(found.coefs[0])[None]
             parts.append(found)

@@ -10,9 +10,11 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.memory import require_memory
 from cvxreg.solve.curvature import Curvature, Quadratic
 from cvxreg.solve.inner.separable import Separable
+from cvxreg.solve.objective import Objective
 
 SWEEPS = 6
 MOST_ROUNDS = 400
+LARGEST_BLOCK = 400
 
 
 class Layout:
@@ -60,6 +62,12 @@ class CoordinateDescent(Separable):
     layout: Layout | None = None
     solved: tuple[tuple[float, Array], ...] = ()
     """The strengths and variables of the last minima of one quadratic, from which the next start is extrapolated."""
+
+    def most_columns(self, objective: Objective) -> int:
+        if len(self.groups) and self.groups.sizes.max() > LARGEST_BLOCK:
+            return 0
+        by_rows = objective.block is not None and objective.predictor.width == 1 and objective.block.X.is_full
+        return len(objective.column_scale) if by_rows else super().most_columns(objective)
 
     def restrict(self, entries: Array, previous: Self | None) -> Self:
         smaller = super().restrict(entries, previous)

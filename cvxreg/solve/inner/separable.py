@@ -9,11 +9,13 @@ from cvxreg.arrays import TINY, Array, max_by, soft_threshold, sum_by
 from cvxreg.errors import InfeasibleError
 from cvxreg.penalties.structure import NO_GROUPS, Groups, Structure
 from cvxreg.solve.inner.base import Incapable, Penalized
-from cvxreg.solve.objective import Evaluation
+from cvxreg.solve.objective import Evaluation, Objective
 from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import BUDGETS, MOVING, Regularizer, strengths_of
 
 NEEDS = "penalties that separate into blocks (L1, ridge, disjoint or latent groups), and no constraints but Bounds"
+MOST_DENSE = 4000
+"""The most coefficients for which a dense Hessian is factored or swept."""
 
 
 class Separable(Penalized):
@@ -47,7 +49,7 @@ class Separable(Penalized):
         self.groups, self.group_weights = _shared_groups([each.groups for each in structures])
         if any(len(each.latent) for each in structures):
             self._add_latent(structures)
-        self.selects = self.lassoed or len(self.groups) > 1
+        self.selects = self.lassoed or len(self.groups) > 1 or (self.bounded and not self.lower.all())
         self.x = np.zeros(self.l1.shape[1]).clip(self.lower, self.upper)
 
     def _add_latent(self, structures: list[Structure]) -> None:
@@ -68,6 +70,9 @@ class Separable(Penalized):
     def _take(self, variables: Array) -> None:
         self.l1, self.l2 = self.l1.take(variables, 1), self.l2.take(variables, 1)
         self.lower, self.upper = self.lower[variables], self.upper[variables]
+
+    def most_columns(self, objective: Objective) -> int:
+        return MOST_DENSE // objective.predictor.width
 
     def restrict(self, entries: Array, previous: Self | None) -> Self:
         smaller = copy.copy(self)
