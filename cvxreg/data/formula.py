@@ -106,7 +106,9 @@ class Encoder:
             alone, together = (sp.csr_array(each).toarray() for each in (self(frame.iloc[rows]), matrix[rows]))
         except InputError as error:
             raise InputError(f"The formula {_OTHER_ROWS}") from error
-        if len(moved := np.flatnonzero(~np.isclose(alone, together, rtol=1e-6, atol=0, equal_nan=True).all(0))):
+        largest = abs(matrix).max(axis=0)
+        rounding = 1e-9 * np.nan_to_num(largest.toarray() if sp.issparse(largest) else largest)
+        if len(moved := np.flatnonzero(~np.isclose(alone, together, rtol=0, atol=rounding, equal_nan=True).all(0))):
             raise InputError(f"The term {terms[moved[0]]} {_OTHER_ROWS}")
 
     def __reduce__(self) -> tuple[Any, ...]:
