@@ -31,14 +31,14 @@ class NonCrossing(Constraint):
         self._set(at=copy.deepcopy(self.at))
 
     def require_fit_for(self, loss: Any) -> None:
-        if loss.kinks is None or not loss.of_residual or np.ndim(getattr(loss, "tau", 0)) != 1:
+        if loss.kinks is None or loss.quantile_levels is None or not loss.outputs(np.zeros(1)):
             raise InputError(
                 f"NonCrossing orders the levels of a quantile loss, but the loss is {loss!r}. "
                 "Use a list of levels, as in QuantileLoss([0.1, 0.5, 0.9])."
             )
 
     def order(self, loss: Any) -> Array:
-        return np.argsort(loss.tau)
+        return np.argsort(loss.quantile_levels())
 
     def bind(self, columns: Columns) -> Self:
         if self.at is None:

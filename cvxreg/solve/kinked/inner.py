@@ -53,11 +53,11 @@ class InteriorPoint(Cone):
     def __init__(self, regularizer: Regularizer, tol: float) -> None:
         super().__init__(regularizer, tol)
         self.name, self.tol = "interior point", tol
-        forms = [term and term.structure(regularizer.shape) for term in regularizer.terms]
+        forms = [None if term is None else term.structure(regularizer.shape) for term in regularizer.terms]
         if not all(form is None or form.is_polyhedral_quadratic for form in forms):
             raise Incapable("a linear or quadratic program, and this has a group norm")
-        self.forms = {place: forms[place] for place in (FIXED, MOVING) if regularizer.terms[place] is not None}
-        if None in self.forms.values():
+        self.forms = {place: form for place in (FIXED, MOVING) if (form := forms[place]) is not None}
+        if len(self.forms) < sum(term is not None for term in regularizer.terms[:BUDGETS]):
             self.forms, rest = {}, regularizer
         else:
             rest = replace(regularizer, terms=(None, None, *regularizer.terms[BUDGETS:]))
@@ -91,7 +91,7 @@ class InteriorPoint(Cone):
         )
         gradients = evaluation.gradients + 2 * l2 * found.coefs
         self.closeness = np.where(found.coefs[0] == 0, np.abs(gradients[0]), 0.0) / (l1 + 1e-100)
-        self.spare = 20 + 3 * np.count_nonzero(found.coefs) // 2 if found.coefs.any() else self.spare
+        self.spare = 20 + int(1.5 * np.count_nonzero(found.coefs)) if found.coefs.any() else self.spare
         return np.where(found.coefs == 0, soft_threshold(gradients, l1), gradients + l1 * np.sign(found.coefs))
 
     def test(self, found: Found, evaluation: Evaluation, points: Points, objective: Objective) -> Array:

@@ -13,7 +13,7 @@ import qdldl
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.arrays import TINY, Array, Matrix
+from cvxreg.arrays import TINY, Array, Matrix, sum_by
 from cvxreg.data.design import Dense, Design
 from cvxreg.solve.kinked.pieces import Pieces, design_of
 
@@ -21,6 +21,10 @@ MOST_STEPS = 80
 TO_BOUNDARY = 0.9995
 SIDES = np.array([[-1.0], [1.0]])
 ILL_CONDITIONED = 1e-9
+SMALL_PRODUCT = 20_000
+"""Up to this many entries a general product beats a symmetric one."""
+STIFFEST = 1e6
+"""An equality's weight is held to this multiple of all others, whose digits it would otherwise swamp."""
 RANK_TOLERANCE = 1e-11
 
 Solver = Callable[[Array], Array]
@@ -49,6 +53,8 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
     limit = push * np.where((below[loose:] == 0) | (above[loose:] == 0), 1e5 * cap, cap)
     below = np.concatenate([below[:loose], np.maximum(below[loose:], -limit)])
     above = np.concatenate([above[:loose], np.minimum(above[loose:], limit)])
+    light = np.concatenate([np.ones(loose, bool), np.minimum(-below[loose:], above[loose:]) < limit])
+    heavy, lowest = np.flatnonzero(~light), np.inf
     X, Q, residual = design_of(A), pieces.quadratic, A @ z - knot
     slopes, room, parts = _centred_start(residual, below, above, loose, push, pieces.slope * pieces.move)
     pull = pieces.linear if Q is None else pieces.linear + Q @ z
@@ -56,11 +62,13 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
     if basis is not None:
         X, pull, Q = Dense(A @ basis), pull @ basis, None if Q is None else basis.T @ Q @ basis
     A, first, unit = X.matrix, np.vdot(room, parts), pieces.slope * pieces.move
+    gram, factor = _gram_of(X, loose, pieces.sparse), _sparse_solver if pieces.sparse else _solver
     for _ in range(MOST_STEPS):
-        gap, ratios = np.vdot(room, parts), parts / room
+        gap, ratios = float(np.vdot(room, parts)), parts / room
         weights = 1 / (ratios[0] + ratios[1])
-        normal = A.T @ (A * weights[:, None]) if pieces.sparse else X.gram(weights)
-        solve = (_sparse_solver if pieces.sparse else _solver)(normal if Q is None else normal + Q)
+        if len(heavy) and (others := weights.sum(where=light) + (0 if Q is None else Q.diagonal().max())):
+            weights[heavy] = np.minimum(weights[heavy], STIFFEST * others)
+        solve = factor(gram(weights) if Q is None else gram(weights) + Q)
         if solve is None or not 1e-20 * unit < gap < 1e12 * first:
             return
         pulled = weights * residual
@@ -75,14 +83,18 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
         fall = -1 - shrink
         dual, primal = _lengths(shrink, fall, Q is not None, 1.0)
         left = np.vdot(room * (1 + dual * shrink), parts * (1 + primal * fall))
-        aim = ((left / gap) ** 3 * gap / room.size) / room - parts * shrink * fall
+        stalled, lowest = Q is not None and gap > 0.9 * lowest, min(gap, lowest)
+        if stalled:  # with a quadratic the corrected steps can cycle, so take a plain centred one
+            aim = (0.3 * gap / room.size) / room
+        else:
+            aim = ((left / gap) ** 3 * gap / room.size) / room - parts * shrink * fall
         pulled = weights * (residual - aim[0] + aim[1])
         step = solve(-pull - (slopes + pulled) @ A)
         moved = A @ step
         change = pulled + weights * moved
         shrink = SIDES * change / room
         fall = aim / parts - 1 - shrink
-        dual, primal = _lengths(shrink, fall, Q is not None, TO_BOUNDARY)
+        dual, primal = _lengths(shrink, fall, Q is not None, 0.95 if stalled else TO_BOUNDARY)
         slopes, residual = slopes + dual * change, residual + primal * moved
         room, parts = room * (1 + dual * shrink), parts * (1 + primal * fall)
         z = z + primal * (step if basis is None else basis @ step)
@@ -94,6 +106,21 @@ def newton_step(pieces: Pieces, z: Array) -> Array:
     assert pieces.quadratic is not None
     solve = _solver(pieces.quadratic.copy())
     return z if solve is None else z - solve(pieces.linear + pieces.quadratic @ z)
+
+
+def _gram_of(X: Design, loose: int, sparse: bool) -> Callable[[Array], Matrix]:
+    """X' diag(weights) X as a function of the weights."""
+    A = X.matrix
+    if sparse or (isinstance(X, Dense) and A.size <= SMALL_PRODUCT):
+        columns = A.T.copy()
+        return lambda weights: (columns * weights) @ A
+    if not isinstance(X, Dense):
+        return X.gram
+    # The rows of an L1 penalty or of bounds have one entry each, and add only to the diagonal.
+    single = loose + np.flatnonzero(np.count_nonzero(A[loose:], axis=1) == 1)
+    others, column = np.delete(np.arange(X.n), single), np.abs(A[single]).argmax(1)
+    rest, squares = X.rows(others) if len(single) else X, A[single, column] ** 2
+    return lambda weights: rest.gram(weights[others]) + np.diag(sum_by(column, squares * weights[single], X.p))
 
 
 def _solver(matrix: Array) -> Solver | None:
@@ -130,7 +157,9 @@ def _centred_start(
     low, high = below.copy(), above.copy()
     low[loose:], high[loose:] = below[loose:].clip(-push), above[loose:].clip(None, push)
     width = high - low
-    product = max(gap, width[:loose] @ np.abs(residual[:loose]) / 2) / len(residual) + TINY
+    # The regularizer's value at the start only matters if that is a very poor one.
+    cost = np.maximum(low * residual, high * residual)[loose:].sum()
+    product = max(gap, width[:loose] @ np.abs(residual[:loose]) / 2, cost / 100) / len(residual) + TINY
     far = np.abs(residual) * width / product
     near = 2 * width / (2 + far + np.hypot(2, far))
     slopes = np.where(residual > 0, high - near, low + near)

@@ -12,7 +12,6 @@ from cvxreg.arrays import Array, Matrix, Shape
 from cvxreg.cones.program import Entries
 from cvxreg.constraints import Bounds
 from cvxreg.losses.base import Kinks, Loss
-from cvxreg.losses.piecewise import _kinked_value
 from cvxreg.penalties.base import Penalty
 from cvxreg.penalties.structure import Structure
 from cvxreg.solve.objective import Objective
@@ -32,7 +31,8 @@ class OneOutput(Loss):
         return Kinks(*(np.broadcast_to(each, shape)[:, self.place] for each in self.whole.kinks(y)))
 
     def value(self, prediction: Array, y: Array) -> Array:
-        return _kinked_value(self.kinks(y), prediction)
+        knot, below, above = self.kinks(y)
+        return np.where(prediction > knot, above, below) * (prediction - knot)
 
     def outputs(self, y: Array) -> Shape:
         return ()

@@ -9,7 +9,6 @@ import numpy as np
 from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
 from cvxreg.data.moments import measure
-from cvxreg.data.rows import Rows
 from cvxreg.solve.kinked.inner import Cone
 from cvxreg.solve.kinked.layout import Layout, origin_of
 from cvxreg.solve.kinked.ordering import Cuts, orderings_of, record_duals
@@ -67,10 +66,11 @@ class Piecewise(Method):
     @cached_property
     def held(self) -> tuple[KinkedRows, bool]:
         """The rows to hold in memory, and whether they are only a sample."""
-        rows: Rows = self.survey.rows
-        count = self.survey.count
-        if count < self.columns * (SAMPLE_IN_BLOCKS if self.objective.block is None else SAMPLE_IN_MEMORY):
-            return rows.reduce(partial(sample, 2.0), KinkedRows.join) if self.objective.block is None else rows, False
+        rows, count = self.survey.rows, self.survey.count
+        if isinstance(rows, KinkedRows) and count < SAMPLE_IN_MEMORY * self.columns:
+            return rows, False
+        if count < SAMPLE_IN_BLOCKS * self.columns:
+            return rows.reduce(partial(sample, np.inf), KinkedRows.join), False
         rate = (2 * count * np.sqrt(self.columns)) ** (2 / 3) / count
         return rows.reduce(partial(sample, rate), KinkedRows.join), True
 
@@ -92,7 +92,9 @@ class Piecewise(Method):
         found, self.last = outcome.found, outcome
         found.intercepts = self.layout.split(outcome.z)[1][None]
         found.losses, found.residuals = np.array([outcome.loss]), found.errors
-        record_duals(self.orderings, self.cuts or [each.where(slice(0)) for each in near], found, outcome.cut_slopes)
+        record_duals(
+            self.orderings, self.cuts or [each.where(np.arange(0)) for each in near], found, outcome.cut_slopes
+        )
         return found
 
     def _solve_with_cuts(self, point: Points) -> Outcome:
@@ -116,7 +118,7 @@ class Piecewise(Method):
         return smaller
 
     def evaluate_outside(self, found: Found, smaller: Self, part: Found) -> Evaluation:
-        assert smaller.last is not None
+        assert smaller.last is not None and part.losses is not None
         self.evaluation = replace(self._evaluate(smaller.last.slopes()), values=part.losses)
         return self.evaluation
 

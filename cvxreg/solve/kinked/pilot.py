@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from cvxreg.solve.kinked.rows import KinkedRows, with_reach
 
 DIRECTIONS = 4
 MOST_STEPS = 25
+FIRST_SHARE = 0.3
+HESSIAN_ROWS = 60
+"""Rows per column that are enough for a Hessian."""
 MARGIN = 1.3
 """The band that is kept is this much wider than the part of it that is rounded."""
 
@@ -62,13 +66,16 @@ def _random_directions(size: int) -> Array:
 
 
 def first_fit(rows: KinkedRows, layout: Layout, least_squares: Array) -> Array:
-    """Least squares, unless outliers have thrown it further from most knots than their median is."""
-    constant, step = np.zeros(len(least_squares)), rows.X.n // 100 + 1
-    few = rows.some(np.arange(0, rows.X.n, step), np.ones(1))
-    if layout.predictor.centred:
-        constant[-len(few.knot) :] = np.sort(few.knot)[:, few.X.n // 2]
-    typical = [np.sort(np.abs(few.residuals(layout, z)))[:, few.X.n // 2].sum() for z in (least_squares, constant)]
-    return constant if typical[0] > 3 * typical[1] else least_squares
+    """Least squares, or no slopes at all if outliers have spoiled those, with intercepts that suit the loss."""
+    few = rows.some(np.arange(0, rows.X.n, rows.X.n // 400 + 1), np.ones(1))
+    width, fits = len(few.knot), []
+    shares = few.above.sum(1) / (few.above - few.below).sum(1)
+    for z, handicap in ((least_squares.copy(), 1), (np.zeros(len(least_squares)), 3)):
+        residuals = np.sort(few.residuals(layout, z))
+        shift = residuals[np.arange(width), (shares * (few.X.n - 1)).astype(int)] * layout.predictor.centred
+        z[-width:] -= shift
+        fits.append((handicap * np.sort(np.abs(residuals - shift[:, None]))[:, few.X.n // 2].sum(), z))
+    return min(fits, key=itemgetter(0))[1]
 
 
 def smooth(
@@ -84,7 +91,7 @@ def smooth(
     nearness = np.where(alive, 1 / rows.reach, np.nan)
     residuals = rows.residuals(layout, z)
     band = _first_band(np.abs(residuals) * nearness, alive, target)
-    widest, first = band, 0.3 * alive.sum(1, keepdims=True)
+    widest, first = band, FIRST_SHARE * _count(alive)
     for _ in range(MOST_STEPS):
         bend = stiffness / band
         unclipped = bend * residuals
@@ -100,12 +107,13 @@ def smooth(
         moved = layout.forward(rows.X, change)
         length = _search(rows, unclipped, slopes, bend * moved, moved, change @ hessian @ change)
         z, residuals = z + length * change, residuals + length * moved
-        counts = (np.abs(residuals) * nearness <= band).sum(1, keepdims=True)
+        away = np.abs(residuals) * nearness
+        counts = _count(away <= band)
         each = change.reshape(-1, width)
         distance = np.sqrt(np.abs(((gram @ each) * each).sum(0)))[:, None] / band
         if distance.max() < 0.35 and (counts <= 1.3 * target).all():
             break
-        crowded = (np.abs(residuals) * nearness <= band / 30).sum(1, keepdims=True) > np.maximum(counts / 2, target)
+        crowded = _count(away <= band / 30) > np.maximum(counts / 2, target)
         narrowed = (band < widest / 3) & (counts > np.maximum(first, 2 * target))
         if length < 0.01 or (crowded | narrowed | (band < 1e-9 * widest) | (counts == 0)).any():
             return z, None
@@ -114,12 +122,17 @@ def smooth(
     return z, band
 
 
+def _count(mask: Array) -> Array:
+    return np.array([[np.count_nonzero(each)] for each in mask])
+
+
 def _first_band(distances: Array, alive: Array, target: float) -> Array:
     """Wide enough for a good share of the kinks."""
     bands = []
     for own, mask in zip(distances, alive, strict=True):
-        some = np.sort(own[mask][:: mask.sum() // 500 + 1])
-        share = min(max(0.3, target / (mask.sum() + 1)), 0.99)
+        own = own[mask]
+        some = np.sort(own[:: len(own) // 500 + 1])
+        share = min(max(FIRST_SHARE, target / (len(own) + 1)), 0.99)
         bands.append((some[int(share * len(some))] or some.mean() or 1.0) if len(some) else 1.0)
     return np.array(bands)[:, None]
 
@@ -129,8 +142,9 @@ def _hessian(rows: KinkedRows, layout: Layout, gram: Array, bend: Array, inside:
     count, weights = len(inside), bend[inside]
     if not count:
         return gram * (bend.max() + TINY)
-    own = design_of(layout.bordered(rows.X.rows(inside))).gram(weights)
-    return own + gram * (weights.sum() * 0.5 * len(gram) / (count + len(gram)))
+    some = slice(None, None, count // (HESSIAN_ROWS * len(gram)) + 1)
+    own = design_of(layout.bordered(rows.X.rows(inside[some]))).gram(weights[some] * some.step)
+    return own + gram * (weights.sum() * 0.5 * len(gram) / (count / some.step + len(gram)))
 
 
 def _search(rows: KinkedRows, unclipped: Array, slopes: Array, rate: Array, moved: Array, expected: float) -> float:

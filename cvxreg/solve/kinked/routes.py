@@ -48,27 +48,31 @@ def _routes(
     problem: Problem, objective: Objective, regularizer: Regularizer, solver: str, tol: float
 ) -> Iterator[Piecewise | WorkingSet]:
     """The routes for all the problem's outputs, or for one."""
-    block = objective.block
-    n, p = (0, 0) if block is None else (block.X.n, block.X.p)
-    ordered = any(each.order for each in regularizer.constraints)
-    selects = p > FEW_COLUMNS and not ordered and any(regularizer.terms) and block.X.stored > n
-    for name, kind in (("interior_point", InteriorPoint), ("conic", Cone)):
-        if solver not in ("auto", name):
-            continue
+    if solver != "conic":
         try:
-            inner = kind(regularizer, tol)
+            interior = InteriorPoint(regularizer, tol)
         except Incapable as error:
-            if solver == name:
+            if solver != "auto":
                 raise InputError(f'solver="{solver}" needs {error}. Use solver="auto".') from None
-            continue
-        preferred = not isinstance(inner, InteriorPoint) or solver == name
-        if selects and _may_be_sparse(regularizer) and (inner.cheap or p > n):
-            most = min(p if inner.cheap else p // 2, 3 * n + 100, MOST_DENSE // objective.predictor.width)
-            if preferred or inner.auxiliary <= ALWAYS_DENSE:
-                kind_of_set = Renewed if inner.cheap and 2 * p > n else WorkingSet
-                yield kind_of_set(Piecewise(objective, inner, tol), most)
-        if preferred or _beats_cones(objective, inner):
-            yield Piecewise(objective, inner, tol, problem)
+        else:
+            if interior.auxiliary <= ALWAYS_DENSE:
+                yield from _working_set(objective, interior, tol)
+            if solver != "auto" or _beats_cones(objective, interior):
+                yield Piecewise(objective, interior, tol, problem)
+    if solver != "interior_point":
+        yield from _working_set(objective, Cone(regularizer, tol), tol)
+        yield Piecewise(objective, Cone(regularizer, tol), tol, problem)
+
+
+def _working_set(objective: Objective, inner: Cone, tol: float) -> Iterator[WorkingSet]:
+    """A working set, where there are many columns and a reason to expect zeros."""
+    block, regularizer = objective.block, inner.regularizer
+    if block is None or block.X.p <= FEW_COLUMNS or block.X.stored <= block.X.n == block.X.p:
+        return
+    n, p = block.X.n, block.X.p
+    if (inner.cheap or p > n) and _may_be_sparse(regularizer) and not any(c.order for c in regularizer.constraints):
+        most = min(p if inner.cheap else p // 2, 3 * n + 100, MOST_DENSE // objective.predictor.width)
+        yield (Renewed if inner.cheap and 2 * p > n else WorkingSet)(Piecewise(objective, inner, tol), most)
 
 
 def _beats_cones(objective: Objective, inner: InteriorPoint) -> bool:

@@ -7,13 +7,13 @@ which lies below it. So a solution that leaves all those rows on their sides is 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
-from cvxreg.data.rows import Block, Rows
+from cvxreg.data.rows import Block
 from cvxreg.memory import ALWAYS_FITS, require_memory
 from cvxreg.solve.kinked.band import Band, Selection, Ties, join_selections, tied_kinks
 from cvxreg.solve.kinked.inner import Cone
@@ -61,11 +61,13 @@ class Screen:
         if not count:
             raise Unsolved("No rows lie near the fit")
         distances = np.sort(np.abs(kinks.A @ z - kinks.knot))
-        move = max(distances[count // 2], 1e-3 * distances[9 * count // 10]) or distances.mean() or self.spread
+        move = max(distances[count // 2], 1e-3 * distances[9 * count // 10], 1e-7 * self.spread)
+        slopes = np.where(alive, 0.0, rows.below)
+        if slopes.any():  # rows on which the loss is a straight line
+            linear = linear + self.layout.backward(rows.X, slopes)
         slope = float(steps.sum()) / len(alive) / 2
         pieces = Pieces(Kinked.join([kinks, self.cuts]), linear, None, self.layout.scale, slope, move)
         solution = self.inner.minimize(pieces, self.point, z, self.spread)
-        slopes = np.zeros(alive.shape)
         slopes[alive] = solution.slopes[:count]
         loss = rows.value(rows.residuals(self.layout, solution.z))
         return Outcome(solution.z, solution.found, loss, lambda: slopes, solution.slopes[count:])
@@ -103,9 +105,9 @@ class Screen:
         return self._settle(survey.rows, survey.count, nothing, band, partial(self.narrow, survey))
 
     def _settle(
-        self, rows: Rows, count: int, linear: Array, band: Band, solve: Callable[[KinkedRows, Array, Array], Outcome]
+        self, rows: Any, count: int, linear: Array, band: Band, solve: Callable[[KinkedRows, Array, Array], Outcome]
     ) -> Outcome:
-        """Solve on the band. A few rows on the wrong side join it, and many make it wider."""
+        """Solve on the band of some `Rows` that know their kinks. A few rows on the wrong side join it, and many make it wider."""
         z = band.centre
         for attempt in range(MOST_ROUNDS):
             if attempt and not isinstance(rows, Block) and BYTES_PER_ENTRY * count * len(z) > ALWAYS_FITS:
