@@ -12,7 +12,8 @@ from cvxreg.constraints import Constraint
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
 from cvxreg.parts import Part, brief, number
-from cvxreg.penalties.base import Budget, Fixed, Penalty, add_up
+from cvxreg.penalties.algebra import Fixed, add_up
+from cvxreg.penalties.base import Budget, Penalty
 
 
 @dataclass(frozen=True, eq=False, repr=False)

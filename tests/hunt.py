@@ -184,7 +184,7 @@ def judge(seed):
     if twin.budgets and spent > twin.budgets[0].t * (1 + 1e-7):
         return f"spends {spent} of {twin.budgets[0].t}"
     for each in case.twin.constraints:
-        if max(np.max(made.violation()) for made in each.bind(fit.context.columns).declare(cp.Constant(coef))) > 1e-7:
+        if any(np.max(made.violation()) > 1e-7 for made in each.bind(fit.context.columns).declare(cp.Constant(coef))):
             return f"violates {each!r}"
     try:
         declared = solve_declaration(twin, X, y, **data)

@@ -50,7 +50,8 @@ def _fills_in(program: Program) -> bool:
     if d * d < DENSE_ENOUGH_FOR_FAER:
         return False
     per_row = np.bincount(A.row[A.col < d], minlength=1)
-    return len(program.P.val) > d * d / 2 or (np.count_nonzero(per_row > 3) > d and per_row @ per_row > d * d / 8)
+    tall = np.count_nonzero(per_row > 3) > d and per_row @ per_row > d * d / 8
+    return bool(tall) or len(program.P.val) > d * d / 2
 
 
 def _clarabel_cones(cones: Cones) -> list[Any]:

@@ -77,7 +77,7 @@ def solve_checked(
     require_memory(
         BYTES_PER_ENTRY * (len(program.A.val) + len(program.P.val) + blocks @ blocks / 4), "The cone program"
     )
-    search = _Search(program, units, tol, draft, start and start.polisher)
+    search = _Search(program, units, tol, draft, None if start is None else start.polisher)
     if start is None and solver is None and not program.cones.kind.any():  # one linear system, with nothing to guess
         start = Answer(np.zeros(program.n), np.zeros(program.m), np.inf, False, cp.CLARABEL, None)
     if start is not None and (len(start.x), len(start.y)) == (program.n, program.m):
@@ -180,7 +180,7 @@ class _Search:
         program, cones = scaled.program, scaled.program.cones
         slack = program.slack(point.x)
         state = guess_states(program, slack, point.y, dual_sizes(program))
-        touching = (cones.kind[cones.starts] <= SOC) & (cones.total(np.abs(slack)) < 1e-12)
+        touching = (cones.kind[cones.starts] <= SOC) & (cones.total(np.abs(slack)) < POLISHED)
         room = noise * (scaled.size * np.maximum(1.0, np.abs(point.x)))[: program.shared]
         active = ((state == TIGHT) | touching)[cones.index]
         active[: self.units.plain_rows] = False

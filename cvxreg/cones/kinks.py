@@ -1,10 +1,13 @@
 """Make exact what the active rows imply: coefficients at 0, at a bound, or equal to one another."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cvxreg.arrays import Array, max_by, sum_by
 from cvxreg.cones.program import Entries, Program
 from cvxreg.cones.saddle import Saddle
+from cvxreg.cones.scaling import natural_sizes
 
 SAME = 1e-9
 
@@ -24,7 +27,9 @@ def snap(program: Program, x: Array, active: Array, noise: Array) -> Array:
     order = np.argsort(coef)
     gaps = np.diff(coef[order])
     if (np.abs(coef) <= noise).any() or (gaps <= noise[order][1:] + noise[order][:-1]).any():
-        free = _free_direction(A.where(program.b[A.row] == 0), program.n)[:d]
+        A = A.where(program.b[A.row] == 0)
+        sizes = natural_sizes(replace(program, A=A, b=0 * program.b), np.ones(d), A.row[:0]).size
+        free = _free_direction(A._replace(val=A.val * sizes[A.col]), program.n)[:d]
         _fuse(coef, free, noise)
         coef[(np.abs(free) < SAME) & (np.abs(coef) <= noise)] = 0.0
     coef[bound.col[near]] = targets[near] + 0.0

@@ -82,7 +82,7 @@ class Polisher:
             slack, previous = program.slack(x), state
             state = guess_states(program, slack, y, sizes)
             changed = (state != previous)[program.cones.index]
-            changes.append(np.count_nonzero(changed))
+            changes.append(int(changed.sum()))
             if count >= 3 and min(changes[-2:]) >= max(min(changes[:-2]), 20):  # the guesses are not closing in
                 break
             if count + 1 < rounds and np.abs(y / sizes[program.cones.index] - slack)[changed].max(initial=0) > 1e-6:

@@ -30,6 +30,13 @@ def residual(program: Program, x: Array, y: Array, shrunk: Array) -> float:
     gap = np.maximum(np.abs(cones.total(y * slack)) - ROUNDING * cones.total(np.abs(y) * extent), 0).sum()
     gap /= max(1.0, abs(program.q[program.shared :] @ x[program.shared :]))
     outside = distance(cones, slack, dual=False) / np.maximum(1.0, ROUNDING * 1e8 * cones.total(extent))
+    # A linear row with a limit of its own is judged against that limit, however small it is in the data's units.
+    own = (
+        (cones.kind <= NONNEG)
+        & (program.b != 0)
+        & (np.bincount(A.row[A.col >= program.shared], minlength=program.m) == 0)
+    )
+    outside[cones.index[own]] /= np.clip(extent[own], 1e-7, 1.0)
     outside *= np.maximum(1.0, np.abs(y[cones.starts]))
     dual_outside = distance(cones, y, dual=True) / np.maximum(1.0, np.abs(y[cones.starts]))
     return float(max(stationarity.max(), gap, outside.max(initial=0.0), dual_outside.max(initial=0.0)))

@@ -1,6 +1,6 @@
 """Losses: how far predictions are from y. They never see X."""
 
-from cvxreg.losses.base import Loss
+from cvxreg.losses.base import Kinks, Loss
 from cvxreg.losses.custom import CustomLoss
 from cvxreg.losses.likelihood import LogisticLoss, MultinomialLoss, PoissonLoss
 from cvxreg.losses.piecewise import HingeLoss, QuantileLoss
@@ -11,6 +11,7 @@ __all__ = [
     "ExpectileLoss",
     "HingeLoss",
     "HuberLoss",
+    "Kinks",
     "LogisticLoss",
     "Loss",
     "MultinomialLoss",

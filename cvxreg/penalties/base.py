@@ -1,20 +1,19 @@
-"""The base class of penalties, and the algebra that derives each composite's capabilities from its parts'."""
+"""The base class of penalties, what a penalty may state to be solved faster, and budgets."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import prod
 from typing import Any, ClassVar, Self, TypeAlias
 
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array, Shape, flat_index
+from cvxreg.arrays import Array, Shape
 from cvxreg.cones.checked import minimize_auxiliary
 from cvxreg.cones.compile import Declared, compile_function
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
-from cvxreg.parts import Part, brief, call_user, latex_text, matrix, number, numbers
-from cvxreg.penalties.structure import Structure, on_each_output
+from cvxreg.parts import Part, brief, call_user, latex_text, number, numbers
+from cvxreg.penalties.structure import Structure
 
 Prox: TypeAlias = Callable[[Array, float], Array]
 Evaluator: TypeAlias = Callable[[Array], float]
@@ -108,11 +107,11 @@ class Penalty(Part):
 
     def on(self, columns: Any) -> "Penalty":
         """This penalty on some columns only, given by index, name, slice or mask. Its own indices count within them."""
-        return On(self, columns)
+        return _algebra().On(self, columns)
 
     def of(self, D: Any) -> "Penalty":
         """This penalty of `D @ b`."""
-        return Of(self, D)
+        return _algebra().Of(self, D)
 
     def __call__(self, coef: Any) -> float:
         """The value at the given coefficients, which may be a pandas object indexed by column name."""
@@ -123,12 +122,12 @@ class Penalty(Part):
     def __add__(self, other: "Penalty") -> "Penalty":
         if not isinstance(other, Penalty):
             return self if isinstance(other, int) and other == 0 else NotImplemented
-        return Sum(tuple(term for each in (self, other) for term in (each.terms if isinstance(each, Sum) else [each])))
+        return _algebra().Sum.of_both(self, other)
 
     __radd__ = __add__
 
     def __mul__(self, strength: float) -> "Penalty":
-        return Scaled(self, strength)
+        return _algebra().Scaled(self, strength)
 
     __rmul__ = __mul__
 
@@ -146,6 +145,13 @@ class Penalty(Part):
 
     def __ge__(self, t: float) -> "Budget":
         raise InputError("A lower limit on a penalty is not a convex constraint. Only `penalty <= t` is.")
+
+
+def _algebra() -> Any:
+    """The composites subclass `Penalty`, so they are imported late."""
+    from cvxreg.penalties import algebra
+
+    return algebra
 
 
 def checked_constraints(owner: Part, constraints: Any) -> list[cp.Constraint]:
@@ -179,253 +185,3 @@ class Budget(Part):
 
     def __repr__(self) -> str:
         return f"{self.penalty!r} <= {self.t:g}"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Sum(Penalty):
-    """`a + b`."""
-
-    terms: tuple[Penalty, ...]
-
-    @property
-    def nonnegative(self) -> bool:  # type: ignore[override]
-        return all(term.nonnegative for term in self.terms)
-
-    def declare(self, b: cp.Expression) -> Declared:
-        expressions, constraints = zip(*(term.declare(b) for term in self.terms), strict=True)
-        return sum(expressions[1:], expressions[0]), sum(constraints, [])
-
-    def structure(self, shape: Shape) -> Structure | None:
-        return _total([term.structure(shape) for term in self.terms], shape)
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        """Chains one term's prox with a uniform ridge, and with a uniform L1 if the term `keeps_order`."""
-        structures = [None if term.keeps_order else term.structure(shape) for term in self.terms]
-        if (whole := _total(structures, shape)) is not None and whole.has_prox:
-            return whole.prox
-        uniform = [s is not None and s.is_entrywise and np.ndim(s.l1) == np.ndim(s.l2) == 0 for s in structures]
-        if uniform.count(False) != 1:
-            return None
-        main = self.terms[uniform.index(False)]
-        rest = _total([each for each, flag in zip(structures, uniform, strict=True) if flag], shape)
-        prox = main.proximal(shape)
-        if prox is None or rest is None or (rest.l1 and not main.keeps_order):
-            return None
-        l1 = Structure(rest.size, rest.l1)
-
-        def chained(v: Array, step: float) -> Array:
-            shrink = 1 / (1 + 2 * step * rest.l2)
-            return l1.prox(prox(v * shrink if rest.l2 else v, step * shrink), step * shrink)
-
-        return chained
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        each = [term.evaluator(shape) for term in self.terms]
-        return lambda coef: sum(evaluate(coef) for evaluate in each)
-
-    def bind(self, columns: Columns) -> Self:
-        return self._with(terms=tuple(term.bind(columns) for term in self.terms))
-
-    def split(self) -> Split:
-        moving, fixed = zip(*(term.split() for term in self.terms), strict=True)
-        return add_up(moving), add_up(fixed)
-
-    def latent_parts(self, coef: Array) -> Iterator[Array]:
-        return (part for term in self.terms for part in term.latent_parts(coef))
-
-    def latex(self, b: str) -> str:
-        return " + ".join(term.latex(b) for term in self.terms)
-
-    def __repr__(self) -> str:
-        return " + ".join(map(repr, self.terms))
-
-
-def add_up(terms: Any) -> Penalty | None:
-    """The sum of the terms that are not None, or None."""
-    return sum(term for term in terms if term is not None) or None
-
-
-def _total(structures: list[Structure | None], shape: Shape) -> Structure | None:
-    total: Structure | None = Structure(prod(shape))
-    for each in structures:
-        total = None if total is None or each is None else total.plus(each)
-    return total
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Wrapper(Penalty):
-    """A penalty built on one other, to which it defers unless it says otherwise."""
-
-    penalty: Penalty
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.penalty, Penalty):
-            raise InputError(f"{type(self).__name__} takes a penalty such as L1(), not {brief(self.penalty)}.")
-
-    @property
-    def nonnegative(self) -> bool:  # type: ignore[override]
-        return self.penalty.nonnegative
-
-    def declare(self, b: cp.Expression) -> Declared:
-        return self.penalty.declare(b)
-
-    def structure(self, shape: Shape) -> Structure | None:
-        return self.penalty.structure(shape)
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        return self.penalty.proximal(shape)
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        return self.penalty.evaluator(shape)
-
-    def bind(self, columns: Columns) -> Self:
-        return self._with(penalty=self.penalty.bind(columns))
-
-    def split(self) -> Split:
-        moving, fixed = (None if each is None else self._with(penalty=each) for each in self.penalty.split())
-        return moving, fixed
-
-    def latent_parts(self, coef: Array) -> Iterator[Array]:
-        return self.penalty.latent_parts(coef)
-
-    def _operand(self) -> str:
-        return f"({self.penalty!r})" if isinstance(self.penalty, Sum | Scaled) else repr(self.penalty)
-
-
-class Fixed(Wrapper):
-    """A term that `lam` does not scale, so that it keeps its strength along a path."""
-
-    def split(self) -> Split:
-        return None, self.penalty
-
-    def latex(self, b: str) -> str:
-        return self.penalty.latex(b)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Scaled(Wrapper):
-    """`strength * penalty`."""
-
-    strength: float
-
-    def __post_init__(self) -> None:
-        if number(self.strength, "The multiple of a penalty") < 0:
-            raise InputError(f"A negative multiple ({self.strength}) of {self.penalty!r} is not convex. Use one >= 0.")
-        self._set(strength=float(self.strength))
-
-    @property
-    def keeps_order(self) -> bool:  # type: ignore[override]
-        return self.penalty.keeps_order
-
-    @property
-    def dual_norm(self) -> Any:  # type: ignore[override]
-        inner = self.penalty.dual_norm
-        return None if inner is None or not self.strength else lambda g: inner(g) / self.strength
-
-    def declare(self, b: cp.Expression) -> Declared:
-        expression, constraints = self.penalty.declare(b)
-        return self.strength * expression, constraints
-
-    def structure(self, shape: Shape) -> Structure | None:
-        inner = self.penalty.structure(shape)
-        return inner and inner.times(self.strength)
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        prox = self.penalty.proximal(shape)
-        return prox and (lambda v, step: prox(v, step * self.strength))
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        evaluate = self.penalty.evaluator(shape)
-        return lambda coef: self.strength * evaluate(coef)
-
-    def latex(self, b: str) -> str:
-        inner = self.penalty.latex(b)
-        return rf"{self.strength:g}\," + (rf"\left({inner}\right)" if isinstance(self.penalty, Sum | Scaled) else inner)
-
-    def __repr__(self) -> str:
-        return f"{self.strength:g} * {self._operand()}"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class On(Wrapper):
-    """`penalty.on(columns)`."""
-
-    columns: Any
-
-    def bind(self, columns: Columns) -> Self:
-        places = columns.locate(self.columns, "The argument of .on")
-        if len(np.unique(places)) < len(places):
-            raise InputError(f"The argument of .on names a column twice: {brief(self.columns)}.")
-        return self._with(columns=places, penalty=self.penalty.bind(columns.subset(places)))
-
-    def _inner(self, shape: Shape) -> Shape:
-        return (len(self.columns), *shape[1:])
-
-    def declare(self, b: cp.Expression) -> Declared:
-        return self.penalty.declare(b[self.columns])
-
-    def structure(self, shape: Shape) -> Structure | None:
-        inner = self.penalty.structure(self._inner(shape))
-        return inner and inner.embed(flat_index(self.columns, prod(shape[1:])), prod(shape))
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        prox = self.penalty.proximal(self._inner(shape))
-        return prox and (lambda v, step: self._placed(prox(v[self.columns], step), v.copy()))
-
-    def _placed(self, part: Array, whole: Array) -> Array:
-        whole[self.columns] = part
-        return whole
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        evaluate = self.penalty.evaluator(self._inner(shape))
-        return lambda coef: evaluate(coef[self.columns])
-
-    def latent_parts(self, coef: Array) -> Iterator[Array]:
-        return (self._placed(part, np.zeros_like(coef)) for part in self.penalty.latent_parts(coef[self.columns]))
-
-    def latex(self, b: str) -> str:
-        return self.penalty.latex(f"{{{b}}}_S")
-
-    def __repr__(self) -> str:
-        return f"{self._operand()}.on({brief(self.columns)})"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Of(Wrapper):
-    """`penalty.of(D)`."""
-
-    D: Any
-
-    def __post_init__(self) -> None:
-        self._set(D=matrix(self.D, "The argument of .of"))
-
-    def bind(self, columns: Columns) -> Self:
-        if self.D.shape[1] != columns.count:
-            raise InputError(f"The matrix given to .of has {self.D.shape[1]} columns, but needs {columns.count}.")
-        return self._with(penalty=self.penalty.bind(Columns(self.D.shape[0])))
-
-    def _inner(self, shape: Shape) -> Shape:
-        return (self.D.shape[0], *shape[1:])
-
-    def declare(self, b: cp.Expression) -> Declared:
-        return self.penalty.declare(self.D @ b)
-
-    def structure(self, shape: Shape) -> Structure | None:
-        inner = self.penalty.structure(self._inner(shape))
-        return inner and inner.compose(on_each_output(self.D, shape))
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        return Penalty.proximal(self, shape)
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        evaluate = self.penalty.evaluator(self._inner(shape))
-        return lambda coef: evaluate(self.D @ coef)
-
-    def latent_parts(self, coef: Array) -> Iterator[Array]:
-        return self.penalty.latent_parts(self.D @ coef)
-
-    def latex(self, b: str) -> str:
-        return self.penalty.latex(f"D {b}")
-
-    def __repr__(self) -> str:
-        return f"{self._operand()}.of({brief(self.D)})"

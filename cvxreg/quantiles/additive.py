@@ -21,7 +21,7 @@ from cvxreg.losses import Loss
 from cvxreg.model import Model
 from cvxreg.parts import Part, brief
 from cvxreg.penalties import Penalty
-from cvxreg.penalties.base import add_up
+from cvxreg.penalties.algebra import add_up
 from cvxreg.quantiles.restrict import Within, restricted
 from cvxreg.quantiles.terms import Smooth, loss_scale, weights_of
 from cvxreg.results import Fit, Path

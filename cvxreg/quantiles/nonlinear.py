@@ -16,7 +16,7 @@ from cvxreg.losses import Loss, QuantileLoss, SquaredLoss
 from cvxreg.model import Model
 from cvxreg.parts import number, numbers
 from cvxreg.penalties import Penalty
-from cvxreg.penalties.base import add_up
+from cvxreg.penalties.algebra import add_up
 from cvxreg.quantiles.additive import Additive
 from cvxreg.quantiles.curves import Curve, sizes
 from cvxreg.quantiles.restrict import restricted

@@ -1,4 +1,4 @@
-"""Short reports that print as aligned text, and in a notebook as HTML."""
+"""Short reports that print as aligned text, show in a notebook as HTML, and export to LaTeX."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,30 @@ from html import escape
 from typing import Any
 
 MAX_ROWS = 30
+_LATEX_WORDS = {
+    "\\": "textbackslash",
+    "^": "textasciicircum",
+    "~": "textasciitilde",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+}
+# A bracket or star that opens a row would be read as an argument of the line break before it.
+_LATEX_ESCAPES = str.maketrans(
+    {c: "\\" + c for c in "#$%&_{}"}
+    | {c: rf"\{word}{{}}" for c, word in _LATEX_WORDS.items()}
+    | {c: f"{{{c}}}" for c in "[]*"}
+)
 
 
 def cell(value: Any) -> str:
     """A value as text, with six significant digits for a number."""
     return f"{value + 0.0:.6g}" if isinstance(value, float) else str(value)
+
+
+def latex_literal(text: str) -> str:
+    """`text` for LaTeX's text mode, in which it then shows as it is."""
+    return " ".join(text.split()).translate(_LATEX_ESCAPES)
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +79,23 @@ class Table:
         # Both classes tell MathJax, old and new, to leave dollar signs alone.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
+    def to_latex(self) -> str:
+        """The table for a LaTeX document. It needs no packages."""
+
+        def row(cells: Sequence[str]) -> str:
+            return " & ".join(map(latex_literal, cells)) + r" \\"
+
+        def tabular(columns: str, lines: list[str]) -> str:
+            return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])
+
+        parts = [rf"\textbf{{{latex_literal(self.title)}}}"]
+        if self.facts:
+            parts.append(tabular(r"lp{0.6\linewidth}", [row([name, cell(value)]) for name, value in self.facts]))
+        if grid := self._grid():
+            lines = [r"\hline", row(grid[0]), r"\hline", *map(row, grid[1:]), r"\hline"]
+            parts.append(tabular("l" + "r" * (len(grid[0]) - 1), lines))
+        return "\n\n\\medskip\n".join(rf"\noindent {part}" for part in (*parts, *map(latex_literal, self.notes)))
+
 
 def _html(text: str) -> str:
     # JupyterLab typesets regardless of those classes, but never across an element's edge.
@@ -72,6 +108,10 @@ class Displayed:
     def summary(self) -> Table:
         """The result as a short table."""
         raise NotImplementedError
+
+    def to_latex(self) -> str:
+        """The summary for a LaTeX document, with all text escaped."""
+        return self.summary().to_latex()
 
     def _shown(self) -> Table:
         return self.summary()

@@ -12,7 +12,7 @@ from cvxreg.errors import InputError, SolverError, UnboundedError
 from cvxreg.model import Model
 from cvxreg.parts import number, numbers
 from cvxreg.penalties import Fixed, L2Squared, Penalty
-from cvxreg.penalties.base import add_up
+from cvxreg.penalties.algebra import add_up
 from cvxreg.recipes import lasso
 from cvxreg.results import Fit, Path
 from cvxreg.selection.pattern import Sizes, units_of

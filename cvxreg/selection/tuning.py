@@ -11,7 +11,7 @@ from cvxreg.errors import InputError, SolverError, UnboundedError
 from cvxreg.model import Model
 from cvxreg.parts import brief
 from cvxreg.penalties import L2Squared
-from cvxreg.penalties.base import add_up
+from cvxreg.penalties.algebra import add_up
 from cvxreg.selection.results import CrossValidation, Curve
 from cvxreg.selection.sample import Sample
 from cvxreg.selection.scoring import Scoring

@@ -146,15 +146,10 @@ class Curvature:
         bent = np.einsum("ikl,il->ik", second, eta) if second.ndim == 3 else second.reshape(len(eta), -1) * eta
         return (self.X.correlate(bent.T) * self.predictor.gain).T.ravel()
 
-    @property
-    def has_root(self) -> bool:
-        """Whether the rows are at hand as one dense matrix."""
-        return self.X is not None and self.predictor.width == 1 and self.X.is_full
-
     def root(self) -> Array | None:
         """A dense F with F'F the matrix, where the rows give one more accurately or cheaply than the matrix does."""
         X = self.X
-        if X is None or not self.has_root:
+        if X is None or self.predictor.width > 1 or not X.is_full:
             return None
         centre = self._border[0][:, 0, 0] * self.corner_inverse[0, 0]
         root = X.dense() - centre

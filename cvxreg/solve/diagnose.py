@@ -27,8 +27,9 @@ def require_feasible(problem: Problem, point: Points) -> None:
     claims: set[str] = set()
     for sizes in (problem.objective.spread / problem.objective.scale, np.full(program.shared, 1e-12)):
         try:
-            solve_checked(program, Units(sizes * forced_growth(program, sizes), 1.0, limits), LOOSE)
-            return
+            x = solve_checked(program, Units(sizes * forced_growth(program, sizes), 1.0, limits), LOOSE).x
+            if not problem.regularizer.overspent(x[None, : program.shared], point):
+                return
         except Unsolved as error:
             claims |= error.statuses
     if backends.INFEASIBLE in claims:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxreg.arrays import Array
+from cvxreg.penalties import L1
 from cvxreg.solve.inner.base import OVERWHELMING, Incapable
 from cvxreg.solve.inner.descent import CoordinateDescent
 from cvxreg.solve.objective import Squares
@@ -15,7 +16,6 @@ from cvxreg.solve.routes import solve_points
 
 TOLERANCE = 1e-9
 STRIDE = 8.0
-SAME_FIT = 1e-9
 NEARLY_NULL = 1e-2
 JUST_ABOVE = 1 + 1e-9
 """At lambda_max itself the null fit can tie with others, so a grid starts just above it."""
@@ -81,8 +81,6 @@ def _null_gradient(problem: Problem) -> tuple[Array, Array]:
     objective, zero = problem.objective, np.zeros(problem.objective.size)
     if isinstance(objective, Squares) and objective.loss.outer is None:
         return zero, objective.initial_gradient
-    from cvxreg.penalties import L1
-
     null = problem.with_model(problem.model.replace(penalty=L1(), constraints=()))
     found = next(solve_points(null, points_at(null, np.array([OVERWHELMING])), "auto", TOLERANCE / 10))[0]
     return zero, objective.evaluate(zero[None], found.intercepts).gradients[0]
@@ -93,19 +91,17 @@ def _first_guess(problem: Problem) -> float:
     objective = problem.objective
     signs = np.random.default_rng(0).choice([-1.0, 1.0], objective.size)
     step = signs * objective.spread / objective.scale.max()
-    spent = problem.regularizer.values(np.array([step, -step]) * 1e-3)[:, MOVING]
-    rise = (
-        (spent.mean() - problem.regularizer.values(0 * step[None])[0, MOVING]) * 1e3
-        if problem.regularizer.terms[MOVING].nonnegative
-        else 0
-    )
-    size = rise if np.isfinite(rise) and rise > 0 else np.abs(step).sum()
+    moving, rise = problem.regularizer.terms[MOVING], 0.0
+    if moving is not None and moving.nonnegative:  # other penalties may not be defined everywhere
+        rise = problem.regularizer.values(step[None])[0, MOVING]
+    size = rise or np.abs(step).sum()
     return float(objective.slope * objective.spread * objective.size / size)
 
 
 def _distance(problem: Problem, one: Probe, other: Probe) -> float:
-    objective = problem.objective
-    return float(np.abs((one.found.coefs - other.found.coefs) * objective.scale).max() / objective.spread)
+    """How far apart two fits are, judged by the loss, since the coefficients need not be unique. Noise counts as 0."""
+    distance = abs(one.rest - other.rest) / (problem.objective.slope * problem.objective.spread)
+    return distance if distance > 10 * max(one.found.errors[0], other.found.errors[0], 1e-13) else 0.0
 
 
 def _search(problem: Problem) -> Top:
@@ -114,7 +110,7 @@ def _search(problem: Problem) -> Top:
     high = probe(problem, low.lam * STRIDE)
     moves = [_distance(problem, low, high)]
     for _ in range(30):
-        if moves[-1] > SAME_FIT:
+        if moves[-1]:
             break
         low, high = probe(problem, low.lam / STRIDE), low
         moves = [_distance(problem, low, high)]
@@ -124,7 +120,7 @@ def _search(problem: Problem) -> Top:
     for _ in range(40):
         above = probe(problem, high.lam * STRIDE)
         moves.append(_distance(problem, high, above))
-        if moves[-1] <= SAME_FIT * min(1.0, 1e4 * moves[-2]):
+        if not moves[-1]:
             return Top(_close_in(problem, passed[-1], high) * JUST_ABOVE, True)
         passed.append(high)
         high = above
@@ -145,6 +141,7 @@ def _close_in(problem: Problem, below: Probe, null: Probe) -> float:
     secant through two fits aims at lambda_max, and the next fit is taken just short of that.
     """
     earlier, upper, aimed = None, null.lam, np.nan
+    noise = (below.spent - null.spent) * max(1e-11, 10 * null.found.errors[0])
     for _ in range(60):
         excess = below.spent - null.spent
         if not excess > 0:
@@ -159,7 +156,7 @@ def _close_in(problem: Problem, below: Probe, null: Probe) -> float:
         else:
             target = tie * (1 + 1e-7)
         trial = probe(problem, target)
-        if _distance(problem, trial, null) > SAME_FIT / 100 and trial.spent > null.spent:
+        if trial.spent - null.spent > noise:
             earlier, below = below, trial
         elif target <= tie * (1 + 2e-7):
             return target

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -54,10 +54,9 @@ class Method(ABC):
     def restrict(self, features: Array, previous: Self | None) -> Self:
         """The same method on some columns. Those of `previous` come first, and it gives the warm start."""
         entries = flat_index(features, self.objective.predictor.width)
-        objective = self.objective.restrict(features, previous and previous.objective)
-        smaller = type(self)(
-            objective, self.inner.restrict(entries, previous and previous.inner), (previous or self).tol
-        )
+        objective = self.objective.restrict(features, None if previous is None else previous.objective)
+        inner = self.inner.restrict(entries, None if previous is None else previous.inner)
+        smaller = type(self)(objective, inner, (previous or self).tol)
         smaller.closeness = (previous or self).closeness
         return smaller
 
@@ -104,7 +103,7 @@ class LeastSquares(Method):
         each = [slice(place, place + 1) for place in range(len(points))]
         return Found.join([self._refine(found[one], evaluation[one], points[one], passed[one].all()) for one in each])
 
-    def _refine(self, found: Found, evaluation: Evaluation, point: Points, passed: bool) -> Found:
+    def _refine(self, found: Found, evaluation: Evaluation, point: Points, passed: Any) -> Found:
         """Solve again about the solution, with its gradient taken from the rows rather than the Gram matrix."""
         objective, moved = self.objective, np.inf if self.objective.delicate else 0.0
         for _ in range(6):

@@ -112,7 +112,7 @@ class Newton(Method):
         return Found.join([self._solve(points.one(place)) for place in range(len(points))])
 
     def _solve(self, point: Points) -> Found:
-        objective, tol = self.objective, self.tol
+        tol = self.tol
         where = log(point.lams[0] + TINY) + float(point.budgets.sum())
         state = self._first_state(where)
         residual, drift = (1e-3 if self.solved else 1.0), np.inf

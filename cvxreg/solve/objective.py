@@ -103,8 +103,8 @@ class Objective:
             sums = self.rows.total(partial(_summed_pass, visit, self.predictor.width))
             evaluation, factor = self._finish(*sums[:4])
             return evaluation, Curvature(self.predictor, None, [each * factor for each in sums[4:]])
-        *sums, second = visit(block)
-        evaluation, factor = self._finish(*sums)
+        *first_order, second = visit(block)
+        evaluation, factor = self._finish(*first_order)
         return evaluation, Curvature(self.predictor, block.X, second * factor)
 
     def _finish(self, values: Array, gradients: Array, sums: Array, squares: Array) -> tuple[Evaluation, Any]:

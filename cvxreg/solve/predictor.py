@@ -53,7 +53,7 @@ class Predictor:
         return eta
 
     def backward(self, X: Design, derivatives: Array) -> tuple[Array, Array]:
-        """The chain rule: from derivatives in eta, (L * K, n), those in theta, (L, d), and in the intercepts, (L, K)."""
+        """From derivatives in eta, (L * K, n), those in theta, (L, d), and in the intercepts, (L, K)."""
         sums = derivatives.sum(1) * self.centred
         raw = X.correlate(derivatives)
         if self.centred:

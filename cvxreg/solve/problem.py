@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import methodcaller
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -153,7 +154,8 @@ def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:
     start = (start - mean[own.stop :] if len(mean) > own.stop else start) * np.full(predictor.width, model.intercept)
     common = (scale, loss.row_weight(moments.weight), moments.weight, start, spread)
 
-    compressed, known = False, {}
+    known: dict[str, Any] = {}
+    compressed = False
     if moments.gram is not None and loss.is_squares:
         root, delicate = factor(moments, rows)
         products = moments.gram if model.intercept else moments.gram + moments.weight * mean * mean[:, None]

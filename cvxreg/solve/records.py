@@ -40,7 +40,10 @@ class Points(Batch):
 
 @dataclass
 class Found(Batch):
-    """Solutions, in the units that the penalties see, with what their solver can tell about them."""
+    """Solutions, in the units that the penalties see, with what their solver can tell about them.
+
+    The fields from `values` on are arrays that later stages fill in.
+    """
 
     coefs: Array
     """Flattened row by row."""
@@ -52,17 +55,17 @@ class Found(Batch):
     """An element of the subdifferential of the penalties and constraints."""
     variables: Array | None = None
     """The inner solver's own variables, if they are not the coefficients."""
-    values: Array | None = None
+    values: Any = None
     """The values of the fixed penalty, the moving penalty and each budget's penalty."""
-    duals: Array | None = None
+    duals: Any = None
     """For each point, the tuple of the other constraints' duals."""
-    intercepts: Array | None = None
+    intercepts: Any = None
     """On the centred columns."""
     slopes: Array | None = None
     """For a loss with kinks, the derivative that each row takes at the optimum."""
-    losses: Array | None = None
-    residuals: Array | None = None
-    gaps: Array | None = None
+    losses: Any = None
+    residuals: Any = None
+    gaps: Any = None
 
 
 def objects(items: list[Any]) -> Array:

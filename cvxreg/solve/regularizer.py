@@ -76,6 +76,14 @@ class Regularizer:
         """Each term's value at each flattened theta."""
         return np.array([[evaluate(coef.reshape(self.shape)) for evaluate in self.evaluators] for coef in coefs])
 
+    def overspent(self, coefs: Array, points: Points) -> bool:
+        """Whether any theta, once inside the bounds, exceeds a budget by more than rounding on the budget's scale."""
+        for coef, ts in zip(coefs.clip(*self.box) if self.budget_count else (), points.budgets, strict=False):
+            for evaluate, t in zip(self.evaluators[BUDGETS:], ts, strict=True):
+                if t and evaluate(coef.reshape(self.shape)) > t + 1e-7 * abs(t):
+                    return True
+        return False
+
     @cached_property
     def term_programs(self) -> list[Program]:
         """Each term as a cone program."""

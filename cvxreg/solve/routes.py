@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import Protocol
 
 from cvxreg.cones import backends
 from cvxreg.cones.checked import Unsolved
@@ -25,7 +26,18 @@ from cvxreg.solve.signal import signal_routes
 from cvxreg.solve.whole import Whole
 from cvxreg.solve.working_set import WorkingSet
 
-Route = Method | WorkingSet
+
+class Route(Protocol):
+    """One way to solve a problem."""
+
+    @property
+    def route(self) -> tuple[str, ...]:
+        """Its steps, for `Fit.route`."""
+
+    def follow(self, points: Points) -> Iterator[Found]:
+        """Checked solutions in order. Raises `Unsolved` where it gives up."""
+
+
 OWN_SOLVERS = ("auto", "closed_form", "active_set", "cd", "proximal", "interior_point", "conic")
 FEW_COLUMNS = 250
 BEYOND_CACHE = 1_000_000
@@ -38,6 +50,8 @@ def solve_points(problem: Problem, points: Points, solver: str, tol: float) -> I
         name = " > ".join(("compressed rows",) * problem.compressed + route.route)
         try:
             for found in route.follow(points):
+                if found.values is None and problem.regularizer.overspent(found.coefs, points):
+                    raise Unsolved("The solution exceeds a budget")
                 points = points[len(found) :]
                 yield found, name
             return

@@ -51,7 +51,7 @@ def _solve_in_order(problem: Problem, points: Points, solver: str, tol: float) -
         for stage, some in stages:
             for found, route in solve_points(stage, some, solver, tol) if len(some) else ():
                 if found.values is None or stage is not problem:
-                    _zero_constant_columns(problem, found, some.lams[0] > 0)
+                    _zero_constant_columns(problem, found)
                     found.values = problem.regularizer.values(found.coefs)
                 found.gaps = np.full(len(found), np.nan) if found.gaps is None else found.gaps
                 found.subgradients = found.variables = found.slopes = None
@@ -67,7 +67,7 @@ def _vanishes_at_zero(problem: Problem) -> bool:
     return moving is not None and (moving.nonnegative or not moving.declare(cp.Variable(problem.regularizer.shape))[1])
 
 
-def _zero_constant_columns(problem: Problem, found: Found, penalized: bool) -> None:
+def _zero_constant_columns(problem: Problem, found: Found) -> None:
     """A column that the loss cannot see gets 0, wherever that is as good as what the solver left there."""
     regularizer, predictor = problem.regularizer, problem.objective.predictor
     if predictor.gain.all() or not regularizer.only_boxes:
@@ -76,8 +76,8 @@ def _zero_constant_columns(problem: Problem, found: Found, penalized: bool) -> N
     zeroed = np.where(idle, np.clip(0.0, *regularizer.box), found.coefs)
     if (zeroed != found.coefs).any():
         before, after = regularizer.values(found.coefs), regularizer.values(zeroed)
-        harmless = (after <= before + 1e-12 * np.abs(before)).all(1)
-        found.coefs = np.where(harmless[:, None], zeroed, found.coefs)
+        harmless = np.all(after <= before + 1e-12 * np.abs(before), axis=1, keepdims=True)
+        found.coefs = np.where(harmless, zeroed, found.coefs)
 
 
 def _least_multipliers(problem: Problem, points: Points, found: Found) -> Array:

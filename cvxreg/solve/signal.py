@@ -8,7 +8,8 @@ import numpy as np
 
 from cvxreg.arrays import TINY, Array
 from cvxreg.cones.checked import Unsolved
-from cvxreg.penalties.base import Penalty, Scaled, Sum
+from cvxreg.penalties.algebra import Scaled, Sum
+from cvxreg.penalties.base import Penalty
 from cvxreg.solve.curvature import Quadratic
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.inner.prox import prox_of

@@ -24,6 +24,7 @@ class WorkingSet:
         self.route = ("working set", *method.route)
         self.features = np.zeros(0, np.intp)
         self.smaller: Method | None = None
+        self.explored = 0
 
     def follow(self, points: Points) -> Iterator[Found]:
         """Checked solutions in order. Raises `Unsolved` if the set outgrows its limit."""
@@ -84,8 +85,6 @@ class WorkingSet:
             np.where(size > 0.8 * bar, 1 + size / objective.column_scale / evaluation.slopes[0], 0), len(self.features)
         )
         return True
-
-    explored = 0
 
     def _foresee(self, found: Found, evaluation: Evaluation, some: Points, coming: Points) -> Array:
         """The imbalance at the end of the next batch, with the gradients extrapolated linearly in lambda."""

@@ -1,6 +1,7 @@
 """What the outer loop asks of an inner solver."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -68,7 +69,7 @@ class Inner(ABC):
         """A restricted solver's solutions as full-length ones."""
         coefs = np.zeros((len(found), self.regularizer.size))
         coefs[:, entries] = found.coefs
-        return Found(**{**vars(found), "coefs": coefs, "subgradients": None, "variables": None, "duals": None})
+        return replace(found, coefs=coefs, subgradients=None, variables=None, duals=None)
 
     def dual_norms(self, gradients: Array) -> Array | None:
         """The dual norm of each gradient, if the regularizer is one norm that lambda scales."""
@@ -103,10 +104,9 @@ class Penalized(Inner):
             if not np.isfinite(variables := self.minimize(model, strengths_of(points, none))).all():
                 raise Unsolved(f"The {self.name} overflowed")
             return self.describe(variables, none, np.zeros(count))
-        variables, multipliers, errors = zip(
-            *(self._meet_budget(model, points.one(i)) for i in range(count)), strict=True
-        )
-        return self.describe(np.array(variables), np.array(multipliers)[:, None], np.array(errors))
+        met = [self._meet_budget(model, points.one(place)) for place in range(count)]
+        variables, multipliers, errors = map(np.array, zip(*met, strict=True))
+        return self.describe(variables, multipliers[:, None], errors)
 
     def first_guess(self, model: Quadratic) -> float:
         """A multiplier of the right size: what a gradient step gains in loss for each unit of budget."""
@@ -116,7 +116,7 @@ class Penalized(Inner):
         return float(gradient @ step / spent) if spent > 0 else 1.0
 
     def _meet_budget(self, model: Quadratic, point: Points) -> tuple[Array, float, float]:
-        """The variables, the multiplier and the relative error in the budget. Spending falls as the multiplier rises."""
+        """The variables, the multiplier and the budget's relative error. Spending falls as the multiplier rises."""
         t, strengths = float(point.budgets[0, 0]), strengths_of(point, point.budgets)
         tried: dict[float, tuple[Array, float]] = {}
         close = max(1e-13, 0.1 * model.accuracy)
@@ -128,8 +128,8 @@ class Penalized(Inner):
                 over = (self.spent(variables) - t) / (abs(t) or 1.0)
                 if not np.isfinite(over):
                     raise Unsolved("The search for the budget's multiplier overflowed")
-                tried[multiplier] = variables, 0.0 if abs(over) <= close else over
-            return tried[multiplier][1]
+                tried[multiplier] = variables, over
+            return 0.0 if abs(tried[multiplier][1]) <= close else tried[multiplier][1]
 
         if t == 0:
             over = excess(OVERWHELMING)
@@ -139,7 +139,7 @@ class Penalized(Inner):
         for attempt in range(24):
             if not rising and attempt in (4, 23) and excess(0.0) <= 0:
                 self.multiplier = 0.0
-                return tried[0.0][0], 0.0, 0.0
+                return tried[0.0][0], 0.0, max(tried[0.0][1], 0.0)
             before, here = here, here * factor if rising else here / factor
             if excess(before) * excess(here) <= 0:
                 self.multiplier = brentq(excess, before, here, xtol=1e-300, rtol=1e-14, disp=False)

@@ -100,7 +100,8 @@ def _minimum_norm(root: Array, centre: Array, pull: Array, units: Array | None) 
     Q, T, equations = scipy.linalg.qr(system.T[graded], mode="economic", pivoting=True)
     x = np.zeros(len(pull))
     x[order[graded]] = Q @ scipy.linalg.solve_triangular(T, target[equations], trans="T")
-    return x * own * system.any(0)[np.argsort(order)]
+    x[order[~system.any(0)]] = 0.0
+    return x * own
 
 
 class Spectral(ClosedForm):
@@ -121,9 +122,8 @@ class Spectral(ClosedForm):
         """Eigenvalues, and rows that are the eigenvectors, or on wide data those times the singular values."""
         if self.factored[0] is not curvature:
             root = None if curvature.prefers_dense else curvature.root()
-            if (curvature.size if root is None else len(root)) > MOST_SPECTRAL / (
-                1 + 3 * (root is None and not curvature.prefers_dense)
-            ):
+            most = MOST_SPECTRAL if curvature.prefers_dense or root is not None else MOST_SPECTRAL // 4
+            if (curvature.size if root is None else len(root)) > most:
                 raise Unsolved("The data are too large for an eigendecomposition")
             if root is None:
                 values, vectors = np.linalg.eigh(curvature.dense / self.root_weight / self.root_weight[:, None])

@@ -22,8 +22,9 @@ class Layout:
 
     def __init__(self, solver: Separable, curvature: Curvature) -> None:
         self.curvature, groups = curvature, solver.groups
-        self.factored = curvature.has_root and curvature.size > 1.5 * len(curvature.second)
-        self.M = np.ascontiguousarray(curvature.root().T) if self.factored else curvature.dense
+        root = curvature.root() if curvature.X is not None and curvature.size > 1.5 * curvature.X.n else None
+        self.factored = root is not None
+        self.M = curvature.dense if root is None else np.ascontiguousarray(root.T)
         self.index = np.arange(len(solver.x)) if solver.index is None else solver.index
         alone = np.ones(len(solver.x), bool)
         alone[groups.members] = False
@@ -174,9 +175,8 @@ class CoordinateDescent(Separable):
 def _anderson(history: Array, d: int, layout: Layout) -> Array:
     """The affine combination of the states whose combined move is smallest in the Hessian's norm."""
     moves = history[1:] - history[:-1]
-    products = (moves[:, d:] if layout.factored else moves[:, :d]) @ moves[:, d:][
-        :, slice(None) if layout.factored else layout.index
-    ].T
+    x, r = moves[:, :d], moves[:, d:]
+    products = r @ r.T if layout.factored else x @ r[:, layout.index].T
     products.flat[:: len(products) + 1] *= 1 + 1e-10
     *_, mix, failed = lapack.dgesv(products, np.ones(len(products)))
     total = mix.sum()

@@ -4,7 +4,8 @@ import numpy as np
 
 from cvxreg.arrays import TINY, Array
 from cvxreg.errors import InputError
-from cvxreg.penalties.base import Prox, add_up
+from cvxreg.penalties.algebra import add_up
+from cvxreg.penalties.base import Prox
 from cvxreg.solve.inner.base import OVERWHELMING, Incapable
 from cvxreg.solve.regularizer import Regularizer
 
