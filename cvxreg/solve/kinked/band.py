@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from cvxreg.arrays import Array
+from cvxreg.solve.kinked.interior import cholesky_solver
 from cvxreg.solve.kinked.layout import Layout
 from cvxreg.solve.kinked.pieces import design_of
 from cvxreg.solve.kinked.rows import KinkedRows
@@ -58,7 +59,8 @@ class Ties(NamedTuple):
             for _ in range(8 * own.any()):
                 shares = expit(X.matrix @ fit)
                 hessian = X.gram(steps * shares * (1 - shares)) + 1e-6 * steps.sum() * gram
-                fit += np.linalg.solve(hessian, ((slope - below)[own] - steps * shares) @ X.matrix)
+                solve = cholesky_solver(hessian)
+                fit += 0.0 if solve is None else solve(((slope - below)[own] - steps * shares) @ X.matrix)
         return cls(fits.ravel(), chance)
 
 

@@ -17,7 +17,8 @@ from cvxreg.arrays import TINY, Array, Matrix, sum_by
 from cvxreg.data.design import Dense, Design
 from cvxreg.solve.kinked.pieces import Pieces, design_of
 
-MOST_STEPS = 80
+MOST_STEPS, USUAL_STEPS = 200, 15
+TALL = 50
 TO_BOUNDARY = 0.9995
 SIDES = np.array([[-1.0], [1.0]])
 ILL_CONDITIONED = 1e-9
@@ -56,14 +57,14 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
     light = np.concatenate([np.ones(loose, bool), np.minimum(-below[loose:], above[loose:]) < limit])
     heavy, lowest = np.flatnonzero(~light), np.inf
     X, Q, residual = design_of(A), pieces.quadratic, A @ z - knot
-    slopes, room, parts = _centred_start(residual, below, above, loose, push, pieces.slope * pieces.move)
+    slopes, room, parts, shares = _start(pieces, residual, below, above, loose, push)
     pull = pieces.linear if Q is None else pieces.linear + Q @ z
     basis = _whitening(X, Q)
     if basis is not None:
         X, pull, Q = Dense(A @ basis), pull @ basis, None if Q is None else basis.T @ Q @ basis
     A, first, unit = X.matrix, np.vdot(room, parts), pieces.slope * pieces.move
-    gram, factor = _gram_of(X, loose, pieces.sparse), _sparse_solver if pieces.sparse else _solver
-    for _ in range(MOST_STEPS):
+    gram, factor = _gram_of(X, loose, pieces.sparse), _sparse_solver if pieces.sparse else cholesky_solver
+    for count in range(MOST_STEPS):
         gap, ratios = float(np.vdot(room, parts)), parts / room
         weights = 1 / (ratios[0] + ratios[1])
         if len(heavy) and (others := weights.sum(where=light) + (0 if Q is None else Q.diagonal().max())):
@@ -83,18 +84,18 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
         fall = -1 - shrink
         dual, primal = _lengths(shrink, fall, Q is not None, 1.0)
         left = np.vdot(room * (1 + dual * shrink), parts * (1 + primal * fall))
-        stalled, lowest = Q is not None and gap > 0.9 * lowest, min(gap, lowest)
-        if stalled:  # with a quadratic the corrected steps can cycle, so take a plain centred one
-            aim = (0.3 * gap / room.size) / room
-        else:
-            aim = ((left / gap) ** 3 * gap / room.size) / room - parts * shrink * fall
+        cycling, lowest = Q is not None and gap > 0.9 * lowest, min(gap, lowest)
+        aim = shares * ((0.3 if cycling else (left / gap) ** 3) * gap / room.size) / room
+        if not cycling:  # the second-order term misleads where only a sliver of the step was possible
+            aim -= parts * shrink * fall * (1.0 if min(dual, primal) > 0.1 else min(dual, primal))
         pulled = weights * (residual - aim[0] + aim[1])
         step = solve(-pull - (slopes + pulled) @ A)
         moved = A @ step
         change = pulled + weights * moved
         shrink = SIDES * change / room
         fall = aim / parts - 1 - shrink
-        dual, primal = _lengths(shrink, fall, Q is not None, 0.95 if stalled else TO_BOUNDARY)
+        wary = cycling or (count > USUAL_STEPS and left > 0.2 * gap)
+        dual, primal = _lengths(shrink, fall, Q is not None, 0.9 if wary else TO_BOUNDARY)
         slopes, residual = slopes + dual * change, residual + primal * moved
         room, parts = room * (1 + dual * shrink), parts * (1 + primal * fall)
         z = z + primal * (step if basis is None else basis @ step)
@@ -104,7 +105,7 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
 def newton_step(pieces: Pieces, z: Array) -> Array:
     """The minimiser of pieces that have a quadratic and no kinks."""
     assert pieces.quadratic is not None
-    solve = _solver(pieces.quadratic.copy())
+    solve = cholesky_solver(pieces.quadratic.copy())
     return z if solve is None else z - solve(pieces.linear + pieces.quadratic @ z)
 
 
@@ -123,8 +124,8 @@ def _gram_of(X: Design, loose: int, sparse: bool) -> Callable[[Array], Matrix]:
     return lambda weights: rest.gram(weights[others]) + np.diag(sum_by(column, squares * weights[single], X.p))
 
 
-def _solver(matrix: Array) -> Solver | None:
-    """By Cholesky's method, for a semidefinite matrix, whose diagonal is raised in place as little as will do."""
+def cholesky_solver(matrix: Array) -> Solver | None:
+    """For a semidefinite matrix, whose diagonal is raised in place as little as will do."""
     diagonal = matrix.diagonal().copy()
     diagonal[diagonal == 0] = diagonal.max() or 1.0
     for shift in (1e-15, 1e-13, 1e-10, 1e-7):
@@ -150,22 +151,29 @@ def _lengths(shrink: Array, fall: Array, equal: bool, share: float) -> tuple[flo
     return (min(dual, primal),) * 2 if equal else (dual, primal)
 
 
-def _centred_start(
-    residual: Array, below: Array, above: Array, loose: int, push: float, gap: float
-) -> tuple[Array, Array, Array]:
-    """Slopes of moderate size, with rooms and parts whose products are all equal."""
+def _start(
+    pieces: Pieces, residual: Array, below: Array, above: Array, loose: int, push: float
+) -> tuple[Array, Array, Array, Array]:
+    """Slopes of moderate size, their rooms and parts, and each kink's share of the gap, which follows its weight."""
     low, high = below.copy(), above.copy()
     low[loose:], high[loose:] = below[loose:].clip(-push), above[loose:].clip(None, push)
-    width = high - low
+    width, shares = high - low, np.ones(len(residual))
+    shares[:loose] = width[:loose] * (loose / (width[:loose].sum() + TINY))
     # The regularizer's value at the start only matters if that is a very poor one.
     cost = np.maximum(low * residual, high * residual)[loose:].sum()
-    product = max(gap, width[:loose] @ np.abs(residual[:loose]) / 2, cost / 100) / len(residual) + TINY
+    gap = max(pieces.slope * pieces.move, width[:loose] @ np.abs(residual[:loose]) / 2, cost / 100)
+    product = shares * (gap / len(residual))
+    if loose > TALL * len(pieces.linear) and not pieces.linear.any():
+        # Many unscreened rows would take long to balance from the central path, and slopes of 0 do so at once.
+        slopes = np.where(low * high == 0, (low + high) / 2, np.clip(0, low + width / 1000, high - width / 1000))
+        room = np.array([above - slopes, slopes - below])
+        parts = product / room
+        parts[:, :loose] = (np.maximum(-SIDES * residual, 0) + 2 * product / width)[:, :loose]
+        return slopes, room, parts, shares
     far = np.abs(residual) * width / product
     near = 2 * width / (2 + far + np.hypot(2, far))
-    slopes = np.where(residual > 0, high - near, low + near)
-    room = np.where(residual > 0, [near, width - near], [width - near, near])
-    room += [above - high, low - below]
-    return slopes, room, product / room
+    room = np.where(residual > 0, [near, width - near], [width - near, near]) + [above - high, low - below]
+    return np.where(residual > 0, high - near, low + near), room, product / room, shares
 
 
 def _whitening(X: Design, Q: Array | None) -> Array | None:

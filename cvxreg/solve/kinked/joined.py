@@ -118,6 +118,7 @@ class Joined:
 
     def _checked(self, z: Array, slopes: Array) -> Result:
         pieces, sizes = self.pieces, self.sizes
+        z = vertex.without_rounding(pieces, z)
         if not (error := vertex.error(pieces, sizes, z, slopes)) < 1e-6:
             return Result(z, slopes, np.inf)
         if not self.program.m:

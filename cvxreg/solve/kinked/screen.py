@@ -107,7 +107,7 @@ class Screen:
     def _settle(
         self, rows: Any, count: int, linear: Array, band: Band, solve: Callable[[KinkedRows, Array, Array], Outcome]
     ) -> Outcome:
-        """Solve on the band of some `Rows` that know their kinks. A few rows on the wrong side join it, and many make it wider."""
+        """Solve on the band of some `Rows`. A few rows on the wrong side join it, and many make it wider."""
         z = band.centre
         for attempt in range(MOST_ROUNDS):
             if attempt and not isinstance(rows, Block) and BYTES_PER_ENTRY * count * len(z) > ALWAYS_FITS:

@@ -151,6 +151,14 @@ def _walk(pieces: Pieces, z: Array, along: Array, active: Array) -> tuple[Array,
     return z, active, along
 
 
+def without_rounding(pieces: Pieces, z: Array) -> Array:
+    """With 0 for entries that tied rows hold there up to rounding. Those that a heavy ridge keeps small remain."""
+    lost = np.abs(z) <= ROUNDING * max(np.abs(z).max(), pieces.move)
+    if pieces.quadratic is not None:
+        lost &= pieces.quadratic.diagonal() * np.abs(z) <= ROUNDING * pieces.slope
+    return np.where(lost, 0.0, z)
+
+
 def residuals(pieces: Pieces, sizes: Design, z: Array) -> Array:
     """Each kink's residual, and 0 where that is only rounding. `sizes` holds the absolute values of the rows."""
     A, knot = pieces.kinks[:2]
