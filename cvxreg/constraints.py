@@ -10,7 +10,7 @@ import numpy as np
 from cvxreg.arrays import Array, Shape
 from cvxreg.data.columns import Columns, PerColumn, per_column, per_entry
 from cvxreg.errors import InfeasibleError, InputError
-from cvxreg.parts import Part, brief, call_user, latex_text, matrix, numbers
+from cvxreg.parts import Part, brief, call_user, latex_number, latex_text, matrix, numbers
 from cvxreg.penalties.base import checked_constraints
 from cvxreg.penalties.norms import flatten
 from cvxreg.penalties.structure import on_each_output
@@ -81,7 +81,8 @@ def _signed_duals(values: list[Any], lower: Array, upper: Array) -> Array:
 
 def _latex_between(middle: str, lower: Any, upper: Any) -> str:
     low, high = (
-        f"{float(v):g}" if isinstance(v, np.ndarray) and not v.ndim else n for v, n in ((lower, "l"), (upper, "u"))
+        latex_number(float(v)) if isinstance(v, np.ndarray) and not v.ndim else n
+        for v, n in ((lower, "l"), (upper, "u"))
     )
     if low == high:
         return f"{middle} = {high}"

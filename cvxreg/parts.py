@@ -14,7 +14,8 @@ from cvxreg.arrays import Array, Matrix, read_only
 from cvxreg.errors import CvxregError, InputError
 
 _LATEX_ESCAPES = str.maketrans(
-    {c: "\\" + c for c in "#$%&_{}"} | {c: rf"\unicode{{{ord(c)}}}" for c in "\\^~<>"},
+    {c: "\\" + c for c in "#$%&_{} "}
+    | {"\\": r"{\backslash}", "^": r"{\wedge}", "~": r"{\sim}", "<": r"{<}", ">": r"{>}", "'": r"\text{'}"},
 )
 
 
@@ -66,6 +67,12 @@ def brief(value: Any) -> str:
 def latex_text(text: str) -> str:
     """LaTeX that shows `text` upright and literally."""
     return rf"\mathrm{{{text.translate(_LATEX_ESCAPES)}}}"
+
+
+def latex_number(value: float) -> str:
+    """A number for a formula, in which 1e-05 would read as a subtraction."""
+    digits, _, power = f"{value:g}".partition("e")
+    return rf"{digits} \cdot 10^{{{int(power)}}}" if power else digits
 
 
 def number(value: Any, name: str, *, least: float = -math.inf) -> float:

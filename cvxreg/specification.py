@@ -11,7 +11,7 @@ import numpy as np
 from cvxreg.constraints import Constraint
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
-from cvxreg.parts import Part, brief, number
+from cvxreg.parts import Part, brief, latex_number, number
 from cvxreg.penalties.algebra import Fixed, add_up
 from cvxreg.penalties.base import Budget, Penalty
 
@@ -103,15 +103,15 @@ class Specification(Part):
 
     def latex(self) -> str:
         """The optimization problem as a formula."""
-        b = r"s \circ b" if self.standardize else "b"
+        b, scaled = (r"\tilde b", r", \quad \tilde b_j = s_j b_j") if self.standardize else ("b", "")
         moving, fixed = self.terms
-        factor = "" if self.loss.factor == 1 else rf"{self.loss.factor:g} \cdot "
+        factor = "" if self.loss.factor == 1 else rf"{latex_number(self.loss.factor)} \cdot "
         terms = [each.latex(b) for each in (moving and self.lam * moving, fixed) if each is not None]
         limits = [each.latex(b if isinstance(each, Budget) else "b") for each in self.constraints]
         subject = r" \quad \text{subject to} \quad " + r",\; ".join(limits) if limits else ""
         objective = " + ".join([factor + self.loss.latex_total(), *terms])
         unknowns, constant = ("b_0, b", "b_0 + ") if self.intercept else ("b", "")
-        return rf"\min_{{{unknowns}}} \; {objective}{subject}, \qquad \eta_i = {constant}x_i^\top b"
+        return rf"\min_{{{unknowns}}} \; {objective}{subject}, \qquad \eta_i = {constant}x_i^\top b{scaled}"
 
     def _repr_latex_(self) -> str:
         return rf"$\displaystyle {self.latex()}$"

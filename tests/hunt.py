@@ -201,13 +201,14 @@ def judge(seed):
 
 
 def _check_unbounded(twin, X, y, data):
-    """With no minimiser, a wider box around the coefficients keeps moving the solution to its edge."""
+    """With no minimiser, a solver in a wide ball drifts far out, or drives the loss to 0."""
     boxed = twin.replace(constraints=[*twin.constraints, cr.L2() <= 1e3])
     try:
-        size = np.abs(solve_declaration(boxed, X, y, **data).coef.value).max()
+        declared = solve_declaration(boxed, X, y, **data)
     except AssertionError:
         return None
-    return None if size > 4 else f"called unbounded, but the declaration's solution has size {size}"
+    size, vanishes = np.abs(declared.coef.value).max(), abs(declared.problem.value) < 1e-8
+    return None if size > 4 or vanishes else f"called unbounded, but the declaration's solution has size {size}"
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ class Answer:
 
     x: Array
     y: Array
+    value: float
     error: float
     polished: bool
     solver: str
@@ -79,7 +80,7 @@ def solve_checked(
     )
     search = _Search(program, units, tol, draft, None if start is None else start.polisher)
     if start is None and solver is None and not program.cones.kind.any():  # one linear system, with nothing to guess
-        start = Answer(np.zeros(program.n), np.zeros(program.m), np.inf, False, cp.CLARABEL, None)
+        start = Answer(np.zeros(program.n), np.zeros(program.m), np.inf, np.inf, False, cp.CLARABEL, None)
     if start is not None and (len(start.x), len(start.y)) == (program.n, program.m):
         scaled = search.first
         y = start.y / (scaled.unit * scaled.rows.val)
@@ -135,14 +136,15 @@ class _Search:
             yield rescale(program, self.natural.size, unit), solver, TIGHT_ACCURACY
         size = self.first.size
         for _ in range(3):
-            if self.rough is not None:
+            if self.rough is not None and np.abs(self.rough / size).max() < 1e50:
                 size = np.maximum(np.abs(self.rough), 1e-3 * size)
                 yield rescale(program, size, unit, self.rough), solver, TIGHT_ACCURACY
-        if solver is None and backends.ENDED in self.statuses:
+        if solver is None and backends.ENDED in self.statuses and not self.draft and program.m <= LARGE_PROGRAM:
             for name in FALLBACKS:
                 if name in backends.installed_solvers():
                     yield self.first, name, TIGHT_ACCURACY
 
+    @np.errstate(all="ignore")  # a wild point overflows, and then fails the check
     def consider(self, scaled: Scaled, attempt: Attempt, solver: str, rounds: int) -> None:
         """Polish and check a solver's point, and keep it if it passes."""
         if not (np.isfinite(attempt.x).all() and np.isfinite(attempt.y).all()):
@@ -160,7 +162,8 @@ class _Search:
         self.least = min(self.least, point.error)
         rank = (not polished, point.error)
         if point.error <= self.tol and (self.best is None or rank < (not self.best.polished, self.best.error)):
-            self.best = Answer(x, scaled.restore_duals(point.y), point.error, polished, solver, self.polisher)
+            y, value = scaled.restore_duals(point.y), self.program.value(x)
+            self.best = Answer(x, y, value, point.error, polished, solver, self.polisher)
             self.finished = self.draft or (exact and polished)
 
     def _improved(self, program: Program, attempt: Attempt, shrunk: Array, rounds: int) -> Point:

@@ -8,7 +8,7 @@ import numpy as np
 from cvxreg.arrays import TINY, Array, by_row
 from cvxreg.errors import InputError
 from cvxreg.losses.base import Loss, level
-from cvxreg.parts import number
+from cvxreg.parts import latex_number, number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +84,7 @@ class HuberLoss(Loss):
         return error.clip(-self.delta, self.delta), (np.abs(error) <= self.delta).astype(float)
 
     def latex(self) -> str:
-        return rf"H_{{{self.delta:g}}}(y_i - \eta_i)"
+        return rf"H_{{{latex_number(self.delta)}}}(y_i - \eta_i)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

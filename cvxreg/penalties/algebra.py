@@ -181,7 +181,8 @@ class Scaled(Wrapper):
 
     def latex(self, b: str) -> str:
         inner = self.penalty.latex(b)
-        return rf"{self.strength:g}\," + (rf"\left({inner}\right)" if isinstance(self.penalty, Sum | Scaled) else inner)
+        compound = " + " in inner or inner[0].isdigit()
+        return rf"{latex_number(self.strength)}\," + (rf"\left({inner}\right)" if compound else inner)
 
     def __repr__(self) -> str:
         return f"{self.strength:g} * {self._operand()}"
@@ -266,7 +267,7 @@ class Of(Wrapper):
         return self.penalty.latent_parts(self.D @ coef)
 
     def latex(self, b: str) -> str:
-        return self.penalty.latex(f"D {b}")
+        return self.penalty.latex(f"(D {b})")
 
     def __repr__(self) -> str:
         return f"{self._operand()}.of({brief(self.D)})"

@@ -12,7 +12,7 @@ from cvxreg.cones.checked import minimize_auxiliary
 from cvxreg.cones.compile import Declared, compile_function
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
-from cvxreg.parts import Part, brief, call_user, latex_text, number, numbers
+from cvxreg.parts import Part, brief, call_user, latex_number, latex_text, number, numbers
 from cvxreg.penalties.structure import Structure
 
 Prox: TypeAlias = Callable[[Array, float], Array]
@@ -181,7 +181,7 @@ class Budget(Part):
 
     def latex(self, b: str) -> str:
         """The formula, with `b` as its argument."""
-        return rf"{self.penalty.latex(b)} \le {self.t:g}"
+        return rf"{self.penalty.latex(b)} \le {latex_number(self.t)}"
 
     def __repr__(self) -> str:
         return f"{self.penalty!r} <= {self.t:g}"

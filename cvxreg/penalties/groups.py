@@ -168,7 +168,7 @@ class LatentGroupL2(Grouped):
             yield part.reshape(coef.shape)
 
     def latex(self, b: str) -> str:
-        return rf"\min_{{\sum_g v_g = {b}}} \textstyle\sum_g w_g \lVert v_g \rVert_2"
+        return rf"\left[\min_{{\sum_g v_g = {b}}} \textstyle\sum_g w_g \lVert v_g \rVert_2\right]"
 
 
 class RowL2(Weighted):

@@ -14,6 +14,7 @@ from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import MOVING
 
 BATCH_ENTRIES = 2e7
+NEAR_INTERPOLATION = 1e-5
 
 
 class Method(ABC):
@@ -71,7 +72,12 @@ class Method(ABC):
     def record(self, found: Found, evaluation: Evaluation, imbalance: Array, points: Points) -> Array:
         """Store the losses and optimality residuals in `found`, and say which points pass."""
         found.losses = evaluation.values
-        found.residuals = np.maximum(self.objective.residuals(imbalance, evaluation), found.errors)
+        errors = found.errors
+        if not self.inner.cheap and self.objective.loss.of_residual:
+            # A cone solver's error is relative to the null fit's loss, which dwarfs that of a near interpolant.
+            left = (evaluation.slopes / self.objective.slope) ** 2
+            errors = np.where(left < NEAR_INTERPOLATION, errors / left, errors)
+        found.residuals = np.maximum(self.objective.residuals(imbalance, evaluation), errors)
         return found.residuals <= self.tol
 
 

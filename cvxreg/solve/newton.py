@@ -116,7 +116,7 @@ class Newton(Method):
         where = log(point.lams[0] + TINY) + float(point.budgets.sum())
         state = self._first_state(where)
         residual, drift = (1e-3 if self.solved else 1.0), np.inf
-        for count in range(MOST_STEPS):
+        for count in range(MOST_STEPS if self.inner.cheap else MOST_STEPS // 4):
             # A Hessian that has hardly moved since it was formed is enough for a last step.
             fresh = self.curvature is None or (self.wasted >= self._hessian_cost and drift * residual > tol / 10)
             if fresh:

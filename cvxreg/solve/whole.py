@@ -1,6 +1,7 @@
 """The whole problem as one cone program: for losses that state no shortcut, named solvers, and as a last resort."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -16,7 +17,7 @@ from cvxreg.data.rows import Block
 from cvxreg.solve.inner.conic import Conic
 from cvxreg.solve.kinked.ordering import Cuts, Ordering, orderings_of, record_duals
 from cvxreg.solve.kinked.pieces import Kinked
-from cvxreg.solve.method import Method
+from cvxreg.solve.method import NEAR_INTERPOLATION, Method
 from cvxreg.solve.newton import Newton
 from cvxreg.solve.objective import Objective
 from cvxreg.solve.problem import Problem
@@ -89,9 +90,7 @@ class Whole(Method):
         objective = self.objective
         smooth = objective.loss.derivatives is not None and not objective.loss.is_squares
         try:
-            found, self.last = self.inner.solve_with(
-                *self.loss_program, objective.slope * objective.spread, point, self.last
-            )
+            found, self.last = self._solve_cones(point)
         except Unsolved as error:
             if not smooth or error.rough is None:
                 raise
@@ -106,6 +105,19 @@ class Whole(Method):
         found.intercepts = self._intercepts(self.last.x)[None]
         found.losses, found.residuals = objective.values(found.coefs, found.intercepts), found.errors
         return found
+
+    def _solve_cones(self, point: Points) -> tuple[Found, Answer]:
+        """Solve in the null fit's units, and again in those of the objective itself if that turns out tiny."""
+        objective, (program, sizes) = self.objective, self.loss_program
+        unit = objective.slope * objective.spread
+        found, answer = self.inner.solve_with(program, sizes, unit, point, self.last)
+        for _ in range(2 if objective.loss.floor == 0 else 0):
+            if not 0 < answer.value < NEAR_INTERPOLATION * unit:
+                break
+            unit = max(answer.value, 1e-10 * unit)
+            with suppress(Unsolved):
+                found, answer = self.inner.solve_with(program, sizes, unit, point, None)
+        return found, answer
 
     def _intercepts(self, x: Array) -> Array:
         return self.objective.start + self.objective.predictor.link_intercepts(self.objective.rows.collect("").X, x)
