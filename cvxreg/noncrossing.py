@@ -54,5 +54,8 @@ class NonCrossing(Constraint):
         """Nothing on the slopes alone."""
         return []
 
+    def __repr__(self) -> str:
+        return f"NonCrossing(at=<{len(self.at)} rows>)" if hasattr(self.at, "columns") else super().__repr__()
+
     def latex(self, b: str) -> str:
         return r"\eta_{i\tau} \le \eta_{i\tau'} \text{ for } \tau < \tau'"

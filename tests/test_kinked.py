@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 
 import cvxreg as cr
+from cvxreg.solve.kinked.screen import Screen
 from tests.support import PENALTIES, assert_matches_declaration, correlated, make_data
 
 
@@ -66,8 +67,6 @@ def test_a_sample_leads_to_the_optimum_on_many_rows(kind):
 
 
 def test_tied_rows_are_not_all_kept(monkeypatch):
-    from cvxreg.solve.kinked.screen import Screen
-
     sizes, exact = [], Screen.exact
     monkeypatch.setattr(Screen, "exact", lambda self, rows, *rest: sizes.append(rows.X.n) or exact(self, rows, *rest))
     X, y, _ = awkward("mostly zeros", 60_000)
@@ -189,6 +188,14 @@ def test_signals(n, order):
     assert_matches_declaration(fit, None, y)
     if order == 1:  # at a vertex every flat piece passes through an observation
         assert all(np.abs(y[fit.coef == level] - level).min() < 1e-12 for level in np.unique(fit.coef))
+
+
+def test_a_signal_path_stays_exact_next_to_its_breakpoints():
+    y = np.random.default_rng(0).standard_t(2, 600) + np.arange(600) // 100
+    path = cr.denoise_path(y, cr.TotalVariation(), loss=cr.QuantileLoss(0.5, reduction="sum"), lams=[8.500001, 0.85])
+    for fit in path:
+        assert fit.route == "interior point"
+        assert_matches_declaration(fit, None, y)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from cvxreg.arrays import Array
-from cvxreg.solve.kinked.interior import cholesky_solver
+from cvxreg.solve.kinked.equations import cholesky_solver
 from cvxreg.solve.kinked.layout import Layout
 from cvxreg.solve.kinked.pieces import design_of
 from cvxreg.solve.kinked.rows import KinkedRows

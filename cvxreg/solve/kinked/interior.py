@@ -5,30 +5,22 @@ its two limits. `room` holds the distances from u to those, and `parts` the posi
 residual; at the optimum their products are 0.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import qdldl
-import scipy.sparse as sp
-from scipy.linalg import lapack
 
-from cvxreg.arrays import TINY, Array, Matrix, sum_by
-from cvxreg.data.design import Dense, Design
+from cvxreg.arrays import TINY, Array
+from cvxreg.data.design import Dense
+from cvxreg.solve.kinked.equations import Equations, cholesky_solver, whitening
 from cvxreg.solve.kinked.pieces import Pieces, design_of
 
 MOST_STEPS, USUAL_STEPS = 200, 15
 TALL = 50
 TO_BOUNDARY = 0.9995
 SIDES = np.array([[-1.0], [1.0]])
-ILL_CONDITIONED = 1e-9
-SMALL_PRODUCT = 20_000
-"""Up to this many entries a general product beats a symmetric one."""
 STIFFEST = 1e6
 """An equality's weight is held to this multiple of all others, whose digits it would otherwise swamp."""
-RANK_TOLERANCE = 1e-11
-
-Solver = Callable[[Array], Array]
 
 
 class Guess(NamedTuple):
@@ -59,22 +51,20 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
     X, Q, residual = design_of(A), pieces.quadratic, A @ z - knot
     slopes, room, parts, shares = _start(pieces, residual, below, above, loose, push)
     pull = pieces.linear if Q is None else pieces.linear + Q @ z
-    basis = _whitening(X, Q)
+    basis = whitening(X, Q)
     if basis is not None:
         X, pull, Q = Dense(A @ basis), pull @ basis, None if Q is None else basis.T @ Q @ basis
     A, first, unit = X.matrix, np.vdot(room, parts), pieces.slope * pieces.move
-    gram, factor = _gram_of(X, loose, pieces.sparse), _sparse_solver if pieces.sparse else cholesky_solver
+    equations = Equations(X, Q, loose, pieces.sparse)
     for count in range(MOST_STEPS):
         gap, ratios = float(np.vdot(room, parts)), parts / room
         weights = 1 / (ratios[0] + ratios[1])
         if len(heavy) and (others := weights.sum(where=light) + (0 if Q is None else Q.diagonal().max())):
             weights[heavy] = np.minimum(weights[heavy], STIFFEST * others)
-        solve = factor(gram(weights) if Q is None else gram(weights) + Q)
-        if solve is None or not 1e-20 * unit < gap < 1e12 * first:
+        if not 1e-20 * unit < gap < 1e12 * first or (direction := equations.factor(weights)) is None:
             return
-        pulled = weights * residual
-        step = solve(-pull - (slopes + pulled) @ A)
-        change = pulled + weights * (A @ step)
+        force = -pull - slopes @ A
+        step, _, change = direction(force, residual)
         shrink = SIDES * change / room
         # In this step the relative changes of room and part add to -1, and show which one tends to 0 (Tapia).
         least = np.minimum(shrink[0], shrink[1])
@@ -88,10 +78,7 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
         aim = shares * ((0.3 if cycling else (left / gap) ** 3) * gap / room.size) / room
         if not cycling:  # the second-order term misleads where only a sliver of the step was possible
             aim -= parts * shrink * fall * (1.0 if min(dual, primal) > 0.1 else min(dual, primal))
-        pulled = weights * (residual - aim[0] + aim[1])
-        step = solve(-pull - (slopes + pulled) @ A)
-        moved = A @ step
-        change = pulled + weights * moved
+        step, moved, change = direction(force, residual - aim[0] + aim[1])
         shrink = SIDES * change / room
         fall = aim / parts - 1 - shrink
         wary = cycling or (count > USUAL_STEPS and left > 0.2 * gap)
@@ -107,42 +94,6 @@ def newton_step(pieces: Pieces, z: Array) -> Array:
     assert pieces.quadratic is not None
     solve = cholesky_solver(pieces.quadratic.copy())
     return z if solve is None else z - solve(pieces.linear + pieces.quadratic @ z)
-
-
-def _gram_of(X: Design, loose: int, sparse: bool) -> Callable[[Array], Matrix]:
-    """X' diag(weights) X as a function of the weights."""
-    A = X.matrix
-    if sparse or (isinstance(X, Dense) and A.size <= SMALL_PRODUCT):
-        columns = A.T.copy()
-        return lambda weights: (columns * weights) @ A
-    if not isinstance(X, Dense):
-        return X.gram
-    # The rows of an L1 penalty or of bounds have one entry each, and add only to the diagonal.
-    single = loose + np.flatnonzero(np.count_nonzero(A[loose:], axis=1) == 1)
-    others, column = np.delete(np.arange(X.n), single), np.abs(A[single]).argmax(1)
-    rest, squares = X.rows(others) if len(single) else X, A[single, column] ** 2
-    return lambda weights: rest.gram(weights[others]) + np.diag(sum_by(column, squares * weights[single], X.p))
-
-
-def cholesky_solver(matrix: Array) -> Solver | None:
-    """For a semidefinite matrix, whose diagonal is raised in place as little as will do."""
-    diagonal = matrix.diagonal().copy()
-    diagonal[diagonal == 0] = diagonal.max() or 1.0
-    for shift in (1e-15, 1e-13, 1e-10, 1e-7):
-        matrix.flat[:: len(matrix) + 1] = diagonal * (1 + shift)
-        root, failed = lapack.dpotrf(matrix, clean=False)
-        if not failed:
-            return lambda rhs: lapack.dpotrs(root, rhs)[0]
-    return None
-
-
-def _sparse_solver(matrix: Matrix) -> Solver | None:
-    diagonal = matrix.diagonal()
-    raised = matrix + sp.diags_array(np.where(diagonal > 0, 1e-15 * diagonal, 1.0))
-    try:
-        return qdldl.Solver(sp.triu(raised, format="csc"), upper=True).solve
-    except RuntimeError:  # a zero pivot
-        return None
 
 
 def _lengths(shrink: Array, fall: Array, equal: bool, share: float) -> tuple[float, float]:
@@ -174,20 +125,3 @@ def _start(
     near = 2 * width / (2 + far + np.hypot(2, far))
     room = np.where(residual > 0, [near, width - near], [width - near, near]) + [above - high, low - below]
     return np.where(residual > 0, high - near, low + near), room, product / room, shares
-
-
-def _whitening(X: Design, Q: Array | None) -> Array | None:
-    """Variables in which nearly dependent columns are orthonormal, since normal equations square the condition."""
-    if not isinstance(X, Dense):
-        return None
-    bend = np.zeros((X.p, X.p)) if Q is None else Q
-    own = np.sqrt(bend.diagonal())
-    bend = bend / (own + (own == 0)) / (own + (own == 0))[:, None]
-    gram = X.gram() + bend
-    root, failed = lapack.dpotrf(gram)
-    if not failed and lapack.dpocon(root, np.abs(gram).sum(0).max())[0] > ILL_CONDITIONED:
-        return None
-    rows = X.matrix if Q is None else np.concatenate([X.matrix, Q / (np.abs(Q).max(1) + TINY)[:, None]])
-    _, values, vectors = np.linalg.svd(np.linalg.qr(rows, "r"), full_matrices=False)
-    kept = values > RANK_TOLERANCE * values[0]
-    return vectors[kept].T / values[kept] if kept.any() else None

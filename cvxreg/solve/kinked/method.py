@@ -17,7 +17,7 @@ from cvxreg.solve.kinked.pilot import Survey, first_fit
 from cvxreg.solve.kinked.rows import KinkedRows, sample
 from cvxreg.solve.kinked.screen import Outcome, Screen, rows_to_keep
 from cvxreg.solve.method import Method
-from cvxreg.solve.objective import Evaluation, Objective
+from cvxreg.solve.objective import CLOSEST_FIT, Evaluation, Objective
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 
@@ -140,4 +140,5 @@ class Piecewise(Method):
 
     def _evaluate(self, slopes: Array) -> Evaluation:
         gradients, sums = self.objective.predictor.backward(self.rows.X, slopes)
-        return Evaluation(np.zeros(1), gradients, sums, np.array([self.objective.slope]))
+        size = max(np.abs(slopes).sum(1).max(), CLOSEST_FIT * self.objective.slope)
+        return Evaluation(np.zeros(1), gradients, sums, np.array([size]))

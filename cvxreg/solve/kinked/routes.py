@@ -82,7 +82,7 @@ def _beats_cones(objective: Objective, inner: InteriorPoint) -> bool:
         return size <= MOST_DENSE
     X = block.X
     if X.stored <= X.n:
-        return inner.rest is None or inner.regularizer.only_boxes and not inner.auxiliary
+        return not inner.auxiliary and all(each.box or each.order for each in inner.regularizer.constraints)
     if not inner.auxiliary and X.is_full and all(form.is_quadratic for form in inner.forms.values()):
         return size <= MOST_DENSE
     return size <= min(MOST_DENSE, 3 * X.n * objective.predictor.width) and 20 * X.stored**2 > X.n * X.p**2

@@ -12,11 +12,12 @@ from cvxreg.cones.program import EMPTY, Entries
 from cvxreg.cones.saddle import Saddle
 from cvxreg.data.design import Design
 from cvxreg.memory import require_memory
-from cvxreg.solve.kinked.interior import RANK_TOLERANCE, Guess, guesses
+from cvxreg.solve.kinked.equations import RANK_TOLERANCE
+from cvxreg.solve.kinked.interior import Guess, guesses
 from cvxreg.solve.kinked.pieces import Pieces, design_of
 
 ROUNDING = 64 * EPS
-MOST_FINISHES = 6
+MOST_FINISHES = 10
 
 
 class Face:
