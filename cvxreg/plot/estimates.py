@@ -1,0 +1,148 @@
+"""The coefficients of one fit: as a signal, or by group and class."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator
+
+from cvxreg.arrays import Array
+from cvxreg.data import inputs
+from cvxreg.errors import InputError
+from cvxreg.penalties.algebra import On
+from cvxreg.penalties.groups import resolve_groups
+from cvxreg.plot import style
+from cvxreg.plot.labels import literal, name_of, name_ticks, room_for_labels
+from cvxreg.results import Fit
+
+MANY = 50
+
+
+def signal(fit: Fit, y: Any, *, x: Any = None, ax: Axes | None = None) -> Axes:
+    """A signal y and its denoised fit, drawn as steps if neighbours are fused.
+
+    `x` holds the positions or times, by default the index of a pandas y or 0, 1, 2, ...
+    """
+    style.require(fit, Fit, "fit", "denoise(y, penalty)")
+    values = inputs.per_row(y, "y", None)
+    if values.shape != fit.coef.shape:
+        raise InputError(f"y has shape {values.shape}, but the fit {fit.coef.shape}. Give the y that was denoised.")
+    if x is None:
+        timed = hasattr(y, "iloc") and y.index.dtype.kind in "iufM" and y.index.is_monotonic_increasing
+        x = y.index if timed else np.arange(len(values))
+    at = np.asarray(x)
+    if at.shape != (len(values),):
+        raise InputError(f"x has shape {at.shape}, but y has {len(values)} values. Give one position for each.")
+    ax, several = style.axes(ax), values.ndim > 1
+    names = getattr(y, "columns", fit.labels()[1]) if several else ["fit"]
+    noisy, fitted = values.reshape(len(at), -1).T, fit.coef.reshape(len(at), -1).T
+    lines = []
+    for rank, name in enumerate(names):
+        look = style.stroke(rank)
+        style.observations(ax, at, noisy[rank], **{"color": look["color"]} if several else {"label": "data"})
+        drawn = "steps-mid" if (np.diff(fitted[rank]) == 0).mean() > 0.25 else "default"
+        lines += ax.plot(at, fitted[rank], drawstyle=drawn, label=literal(name), **look)
+    if at.dtype.kind == "M":
+        ax.xaxis.set_major_locator(AutoDateLocator(minticks=3, maxticks=7))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    ax.margins(x=0.02)
+    ax.set(
+        xlabel=name_of(x, "time" if at.dtype.kind == "M" else "position"),
+        ylabel="signal" if several else name_of(y, "signal"),
+    )
+    style.legend(ax, handles=lines if several else None)
+    return ax
+
+
+def coefficients(fit: Fit, *, groups: Any = None, zeros: bool | None = None, ax: Axes | None = None) -> Axes:
+    """The coefficients by group: stems for a vector, and a heat map with a row per class or level for a matrix.
+
+    `groups` is as for `GroupL2`, by default those of the model's penalty or formula. A column that is in two groups
+    appears in both. An exact zero is a hollow dot or a blank cell. If not all names fit, the largest are shown.
+    `zeros=False` leaves out the groups and other columns that are all 0, which is the default above 50 named columns.
+    """
+    style.require(fit, Fit, "fit", "model.fit(X, y)")
+    found = _own_groups(fit) if groups is None else resolve_groups(groups, fit.context.columns)
+    kept = np.count_nonzero(fit.coef.reshape(len(fit.coef), -1), axis=1) > 0
+    if not kept.any() or (len(kept) <= MANY or fit.feature_names is None if zeros is None else zeros):
+        kept[:] = True
+    found = {label: members for label, members in found.items() if kept[members].any()}
+    grouped = np.concatenate([np.zeros(0, int), *found.values()])
+    shown = np.concatenate([grouped, np.setdiff1d(np.flatnonzero(kept), grouped)])
+    hidden = len(kept) - len(np.unique(shown))
+    values, places, (names, outputs) = fit.coef[shown], np.arange(len(shown)), fit.labels()
+    ax = style.axes(ax)
+    if values.ndim == 1:
+        _stems(ax, values)
+    else:
+        _heat_map(ax, values, outputs)
+        quantiles = fit.model.loss.quantile_levels is not None
+        ax.set_ylabel("class" if fit.classes is not None else f"level {style.TAU}" if quantiles else "output")
+    margin = 0.5 + 0.01 * len(shown) * (values.ndim == 1)
+    ax.set(xlim=(-margin, len(shown) - 1 + margin), xlabel="column" + f" ({hidden} more are 0)" * (hidden > 0))
+    sizes = np.abs(values).reshape(len(shown), -1).max(1)
+    if fit.feature_names is None and np.array_equal(shown, np.arange(len(kept))):
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    else:
+        name_ticks(ax, ax, places, [names[place] for place in shown], sizes)
+    if found:
+        _mark_groups(ax, found, sizes, shade=values.ndim == 1)
+    return ax
+
+
+def _mark_groups(ax: Axes, groups: dict[Hashable, Array], sizes: Array, shade: bool) -> None:
+    """Set neighbouring groups apart, by shading or by lines, and name them above the axes."""
+    edges = np.cumsum([0, *map(len, groups.values())])
+    if shade:
+        for start, end in zip(edges[:-1:2], edges[1::2], strict=True):
+            ax.axvspan(start - 0.5, end - 0.5, color=style.GREY, alpha=0.12, linewidth=0, zorder=0)
+    else:
+        ax.vlines(edges[1:] - 0.5, *ax.get_ylim(), color=style.GREY, linewidth=0.8)
+    top = ax.secondary_xaxis("top")
+    largest = np.maximum.reduceat(sizes[: edges[-1]], edges[:-1])
+    name_ticks(ax, top, (edges[:-1] + edges[1:] - 1) / 2, list(groups), largest)
+    top.tick_params(length=0)
+    top.set_xlabel("group", fontsize="small")
+
+
+def _stems(ax: Axes, values: Array) -> None:
+    active, idle, size = np.flatnonzero(values), np.flatnonzero(values == 0), np.clip(200 / len(values), 2, 5)
+    style.zero_line(ax)
+    ax.vlines(active, 0, values[active], color=style.BLUE, linewidth=size / 3.5)
+    ax.plot(active, values[active], "o", color=style.BLUE, markersize=size + 0.5, label="nonzero")
+    hollow = {"color": style.GREY, "markerfacecolor": ax.get_facecolor(), "markeredgewidth": size / 6}
+    ax.plot(idle, values[idle], "o", markersize=size - 0.5, label="zero", **hollow)
+    ax.margins(y=0.08)
+    ax.set_ylabel("coefficient")
+
+
+def _heat_map(ax: Axes, values: Array, outputs: list[Any]) -> None:
+    limit = np.abs(values).max() or 1.0
+    edges = (np.arange(count + 1) - 0.5 for count in values.shape)
+    # The middle of this map is grey, so a small coefficient differs from a blank zero.
+    cells = ax.pcolormesh(*edges, np.ma.masked_equal(values.T, 0), cmap="coolwarm", vmin=-limit, vmax=limit)
+    ax.figure.colorbar(cells, ax=ax, label="coefficient (blank if 0)", pad=0.02)
+    rows = range(0, len(outputs), (len(outputs) - 1) // room_for_labels(ax) + 1)
+    ax.set_yticks(rows, [literal(outputs[row]) for row in rows], fontsize="small")
+    ax.set_ylim(len(outputs) - 0.5, -0.5)
+
+
+def _own_groups(fit: Fit) -> dict[Hashable, Array]:
+    """The groups of the first penalty that has any, or else a formula's terms if some span several columns."""
+    columns = fit.context.columns
+    for penalty in (fit.model.penalty, *(budget.penalty for budget in fit.model.budgets)):
+        if penalty is not None and (found := _groups_in(penalty.bind(columns))):
+            return found
+    return resolve_groups(None, columns) if columns.terms and len(set(columns.terms)) < columns.count else {}
+
+
+def _groups_in(penalty: Any) -> dict[Hashable, Array]:
+    if isinstance(getattr(penalty, "groups", None), dict):
+        return penalty.groups
+    if hasattr(penalty, "D"):  # these groups are of D @ b
+        return {}
+    inner = getattr(penalty, "terms", [penalty.penalty] if hasattr(penalty, "penalty") else [])
+    found = next(filter(None, map(_groups_in, inner)), {})
+    return {label: penalty.columns[places] for label, places in found.items()} if isinstance(penalty, On) else found
