@@ -115,6 +115,21 @@ def test_budgets_and_constraints_have_the_declared_duals(solver):
     assert fit.coef.max() == 0.8
 
 
+def test_columns_that_nothing_sees_do_not_blur_the_answer():
+    X, y, weights = np.eye(5)[[3, 2, 0]], np.array([1, 4, 4]) / 3, [1, 1, 3.86433394]
+    model = cr.quantile(0.25, cr.L1() + cr.L2Squared(), 0.01, intercept=False, standardize=True)
+    np.testing.assert_allclose(model.fit(X, y, sample_weight=weights).coef, X.T @ y, rtol=1e-14)
+
+
+@pytest.mark.parametrize("n", [100, 3000])
+def test_raw_powers_fit_as_well_as_orthogonal_ones(n):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 2, n)
+    y = np.sin(9 * x) + 0.3 * rng.standard_normal(n)
+    best = least_check_loss(np.polynomial.chebyshev.chebvander(2 * x - 3, 8)[:, 1:], y, 0.7)
+    assert cr.quantile(0.7).fit(x[:, None] ** np.arange(1, 9), y).objective == pytest.approx(best, rel=1e-8)
+
+
 def test_contradictory_constraints_are_infeasible():
     X, y = make_data(n=500)
     with pytest.raises(cr.InfeasibleError):

@@ -130,7 +130,7 @@ class Joined:
         """The variables in their own units, with the zeros, ties and bounds of the active rows made exact."""
         x, active = z / self.scale, active[self.first :]
         if active.any():
-            noise = 1e3 * vertex.ROUNDING * max(np.abs(z).max(), self.pieces.move) / self.scale[: self.program.shared]
+            noise = 1e3 * vertex.ROUNDING * vertex.magnitude(self.pieces, z) / self.scale[: self.program.shared]
             x[self.place] = snap(self.program, x[self.place], active, noise)
         return x
 

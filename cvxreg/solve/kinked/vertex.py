@@ -93,10 +93,11 @@ def finish(pieces: Pieces, guess: Guess) -> tuple[Array, Array]:
     face, Q = Face(pieces, guess.active), pieces.quadratic
     z, flat = face.project(guess.z), face.along
     if Q is not None and flat.size:
-        z = _minimize_along(pieces, z, slopes, flat)
-    elif flat.size:
-        z, active, flat = _walk(pieces, z, flat, guess.active)
-        z = Face(pieces, active).project(z - flat @ (z @ flat))
+        z, flat = _minimize_along(pieces, z, slopes, flat)
+    if flat.size:
+        z, active, flat = _walk(pieces, z, flat, guess.active, _gradient(pieces, z, slopes))
+        face = Face(pieces, active)
+        z = face.project(z - flat @ (z @ flat))
     slopes[face.rows] -= face.slopes_for(_gradient(pieces, z, slopes))
     return z, slopes.clip(below, above)
 
@@ -125,17 +126,21 @@ def _gradient(pieces: Pieces, z: Array, slopes: Array) -> Array:
     return gradient if pieces.quadratic is None else gradient + pieces.quadratic @ z
 
 
-def _minimize_along(pieces: Pieces, z: Array, slopes: Array, along: Array) -> Array:
-    """Newton's step within the face, refined once."""
-    bend = along.T @ pieces.quadratic @ along
-    inverse = np.linalg.pinv(bend, 1e-14, hermitian=True)
+def _minimize_along(pieces: Pieces, z: Array, slopes: Array, along: Array) -> tuple[Array, Array]:
+    """Newton's step within the face, refined once; and the directions in which the face has no curvature."""
+    values, vectors = np.linalg.eigh(along.T @ pieces.quadratic @ along)
+    curved = values > ROUNDING * max(values[-1], pieces.slope / magnitude(pieces, z))
+    directions = along @ vectors[:, curved]
     for _ in range(2):
-        z = z - along @ (inverse @ (_gradient(pieces, z, slopes) @ along))
-    return z
+        z = z - directions @ (_gradient(pieces, z, slopes) @ directions / values[curved])
+    return z, along @ vectors[:, ~curved]
 
 
-def _walk(pieces: Pieces, z: Array, along: Array, active: Array) -> tuple[Array, Array, Array]:
-    """Move within an optimal face to the nearest kink until none is in reach. Returns the directions left free."""
+def _walk(pieces: Pieces, z: Array, along: Array, active: Array, gradient: Array) -> tuple[Array, Array, Array]:
+    """Move within a face to the nearest kink until none is in reach. Returns the directions left free.
+
+    Next to a breakpoint of lambda the face is not quite level, by less than the normal equations can see.
+    """
     A, active = pieces.kinks.A, active.copy()
     residual, rates = A @ z - pieces.kinks.knot, A @ along
     while along.size and (rate := rates[:, (steepest := np.abs(rates).max(0).argmax())]).any():
@@ -143,7 +148,8 @@ def _walk(pieces: Pieces, z: Array, along: Array, active: Array) -> tuple[Array,
         if not len(moving):
             break
         lengths = -residual[moving] / rate[moving]
-        nearest = np.abs(lengths).argmin()
+        uphill = lengths * (gradient @ along[:, steepest]) > ROUNDING * pieces.slope * np.abs(lengths)
+        nearest = np.lexsort([np.abs(lengths), uphill])[0]
         z, residual = z + lengths[nearest] * along[:, steepest], residual + lengths[nearest] * rate
         active[moving[nearest]] = True
         mirror = rates[moving[nearest]] / np.linalg.norm(rates[moving[nearest]])
@@ -152,9 +158,14 @@ def _walk(pieces: Pieces, z: Array, along: Array, active: Array) -> tuple[Array,
     return z, active, along
 
 
+def magnitude(pieces: Pieces, z: Array) -> float:
+    """The size that rounding errors in z are relative to."""
+    return max(float(np.abs(z).max()), pieces.move)
+
+
 def without_rounding(pieces: Pieces, z: Array) -> Array:
     """With 0 for entries that tied rows hold there up to rounding. Those that a heavy ridge keeps small remain."""
-    lost = np.abs(z) <= ROUNDING * max(np.abs(z).max(), pieces.move)
+    lost = np.abs(z) <= ROUNDING * magnitude(pieces, z)
     if pieces.quadratic is not None:
         lost &= pieces.quadratic.diagonal() * np.abs(z) <= ROUNDING * pieces.slope
     return np.where(lost, 0.0, z)
@@ -164,7 +175,7 @@ def residuals(pieces: Pieces, sizes: Design, z: Array) -> Array:
     """Each kink's residual, and 0 where that is only rounding. `sizes` holds the absolute values of the rows."""
     A, knot = pieces.kinks[:2]
     residual = A @ z - knot
-    noise = ROUNDING * (sizes.matrix @ (np.abs(z) + max(np.abs(z).max(), pieces.move)) + np.abs(knot))
+    noise = ROUNDING * (sizes.matrix @ (np.abs(z) + magnitude(pieces, z)) + np.abs(knot))
     return np.where(np.abs(residual) <= noise, 0.0, residual)
 
 
@@ -177,4 +188,4 @@ def error(pieces: Pieces, sizes: Design, z: Array, slopes: Array) -> float:
     residual = residuals(pieces, sizes, z)
     steepest = np.where(residual > 0, above, np.where(residual < 0, below, slopes))
     gap = (steepest - slopes) @ residual / (pieces.slope * pieces.move + TINY)
-    return float(np.nan_to_num(max(imbalance, gap, EPS), nan=np.inf))
+    return float(np.nan_to_num(np.max([imbalance, gap, EPS]), nan=np.inf))
