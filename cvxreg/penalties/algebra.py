@@ -12,7 +12,7 @@ from cvxreg.arrays import Array, Shape, flat_index
 from cvxreg.cones.compile import Declared
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
-from cvxreg.parts import brief, matrix, number
+from cvxreg.parts import brief, latex_number, matrix, number
 from cvxreg.penalties.base import Evaluator, Penalty, Prox, Split
 from cvxreg.penalties.structure import Structure, on_each_output
 
@@ -31,6 +31,10 @@ class Sum(Penalty):
     @property
     def nonnegative(self) -> bool:  # type: ignore[override]
         return all(term.nonnegative for term in self.terms)
+
+    @property
+    def isotropic(self) -> bool:  # type: ignore[override]
+        return all(term.isotropic for term in self.terms)
 
     def declare(self, b: cp.Expression) -> Declared:
         expressions, constraints = zip(*(term.declare(b) for term in self.terms), strict=True)
@@ -157,6 +161,10 @@ class Scaled(Wrapper):
     @property
     def keeps_order(self) -> bool:  # type: ignore[override]
         return self.penalty.keeps_order
+
+    @property
+    def isotropic(self) -> bool:  # type: ignore[override]
+        return self.penalty.isotropic
 
     @property
     def dual_norm(self) -> Any:  # type: ignore[override]

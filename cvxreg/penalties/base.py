@@ -31,7 +31,7 @@ class Penalty(Part):
     - `structure(shape)`: its `Structure`, if it is made of absolute values, squares and group norms.
     """
 
-    _shortcuts = ("prox", "value", "dual_norm", "structure", "proximal", "keeps_order")
+    _shortcuts = ("prox", "value", "dual_norm", "structure", "proximal", "keeps_order", "isotropic")
     __array_ufunc__ = None
 
     prox: ClassVar[Any] = None
@@ -39,6 +39,8 @@ class Penalty(Part):
     dual_norm: ClassVar[Any] = None
     keeps_order: ClassVar[bool] = False
     """Whether soft-thresholding after `prox` gives the exact prox of this penalty plus a multiple of `L1()`."""
+    isotropic: ClassVar[Any] = False
+    """Whether rotating the columns of X leaves it unchanged, so that the solution lies in X's row space."""
     nonnegative: ClassVar[bool] = False
 
     def expr(self, b: cp.Expression) -> Any:

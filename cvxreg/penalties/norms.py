@@ -57,7 +57,7 @@ class L1(Weighted):
 class L2(Penalty):
     """The Euclidean norm, not squared; for a matrix, the Frobenius norm."""
 
-    nonnegative = True
+    nonnegative = isotropic = True
 
     def expr(self, b: cp.Expression) -> cp.Expression:
         return cp.norm2(flatten(b))
@@ -140,7 +140,7 @@ class SortedL1(Penalty):
 class Nuclear(Penalty):
     """The sum of the singular values of a coefficient matrix, which favours low rank. For a vector it is `L2`."""
 
-    nonnegative = True
+    nonnegative = isotropic = True
 
     def expr(self, b: cp.Expression) -> cp.Expression:
         return cp.normNuc(b) if b.ndim == 2 else cp.norm2(b)

@@ -21,6 +21,10 @@ from cvxreg.penalties.structure import Structure, on_each_output
 class L2Squared(Weighted):
     """The sum of w_j b_j^2, with no factor of one half. `weights` is as for `L1`."""
 
+    @property
+    def isotropic(self) -> bool:  # type: ignore[override]
+        return self.weights is None
+
     def expr(self, b: cp.Expression) -> cp.Expression:
         return cp.sum_squares(b) if self.weights is None else self.entry_weights(b.shape) @ cp.square(flatten(b))
 

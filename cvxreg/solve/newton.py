@@ -16,6 +16,7 @@ from cvxreg.solve.objective import Evaluation, Objective, predictions
 from cvxreg.solve.records import Found, Points
 
 MOST_STEPS = 200
+INTERPOLATING = 1e-3
 
 
 class State(NamedTuple):
@@ -143,12 +144,23 @@ class Newton(Method):
                 numbers = np.array([np.concatenate([trial.intercept, trial.coef]), _gradient(trial)])
                 self.solved = [*self.solved[-self.batch - 2 :], Solved(where, numbers)]
                 return found
+            if (
+                self.objective.loss.outer is not None
+                and count > 5
+                and trial.evaluation.values[0] < INTERPOLATING * self._unit
+            ):
+                raise Unsolved("The fit interpolates, and there the loss has no derivative")
             if not fresh:
                 self.wasted += np.inf if count and rate > 0.7 else min(1.0, 4 * rate**0.5) * (1 + count / 2)
             elif moved > 0.03:
                 self.wasted += 10 * moved
             state = trial
         raise Unsolved(f"Newton's method left an optimality residual of {residual:.1e}")
+
+    @property
+    def _unit(self) -> float:
+        """The typical size of the loss."""
+        return self.objective.slope * self.objective.spread
 
     @cached_property
     def _step_units(self) -> Array:
@@ -184,7 +196,7 @@ class Newton(Method):
         before, after = state.evaluation.values[0], trial.evaluation.values[0]
         if np.isnan(before):  # an extrapolated start has no value to compare with, so only a short step is trusted
             return bool(np.isfinite(after) and (np.abs(step) * self._step_units).max() < 0.1)
-        rounding = 100 * EPS * (abs(before) + self.objective.slope * self.objective.spread)
+        rounding = 100 * EPS * (abs(before) + self._unit)
         return bool(
             after - before - length * (_gradient(state) @ step) <= 0.9 * length * self._bend(state, step) + rounding
         )
@@ -200,7 +212,7 @@ class Newton(Method):
 
     def _on_exponential_tail(self, state: State, trial: State, step: Array) -> bool:
         """Near a minimum a Newton step uses up the slope. On a tail like exp(-x) it leaves 1/e, however far out."""
-        unit, bend = self.objective.slope * self.objective.spread, self._bend(state, step)
+        unit, bend = self._unit, self._bend(state, step)
         return bool(1e-20 * unit < bend < 1e-7 * unit and (_gradient(trial) - _gradient(state)) @ step < 0.8 * bend)
 
 

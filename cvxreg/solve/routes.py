@@ -9,7 +9,7 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.cones.program import stack
 from cvxreg.errors import InputError, SolverError
 from cvxreg.memory import TooLarge
-from cvxreg.solve import diagnose
+from cvxreg.solve import diagnose, row_space
 from cvxreg.solve.inner.active_set import ActiveSet
 from cvxreg.solve.inner.base import Incapable, Inner
 from cvxreg.solve.inner.closed_form import ClosedForm, Spectral
@@ -47,13 +47,12 @@ def solve_points(problem: Problem, points: Points, solver: str, tol: float) -> I
     """Checked solutions in order, each batch with its route. A route that fails hands the rest to the next."""
     failures: list[Exception] = []
     for route in _routes(problem, points, solver, tol):
-        name = " > ".join(("compressed rows",) * problem.compressed + route.route)
         try:
             for found in route.follow(points):
                 if found.values is None and problem.regularizer.overspent(found.coefs, points):
                     raise Unsolved("The solution exceeds a budget")
                 points = points[len(found) :]
-                yield found, name
+                yield found, " > ".join(("compressed rows",) * problem.compressed + route.route)
             return
         except (Unsolved, TooLarge) as error:
             failures.append(error)
@@ -75,6 +74,8 @@ def _routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterat
     if solver not in OWN_SOLVERS:
         yield _named(problem, points, solver, tol)
         return
+    if solver in ("auto", "conic") and row_space.applies(problem):
+        yield row_space.RowSpace(problem, partial(solve_points, solver=solver, tol=tol))
     if problem.data.is_signal:
         yield from signal_routes(problem, points, solver, tol)
     if objective.loss.kinks is not None:

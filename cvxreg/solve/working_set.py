@@ -12,6 +12,7 @@ from cvxreg.solve.objective import Evaluation
 from cvxreg.solve.records import Found, Points
 
 FIRST_SIZE = 40
+MOST_PRUNINGS = 30
 MARGIN = 1.1
 """Columns that would enter at the end of the next batch if their gradients were this much larger are let in."""
 
@@ -24,7 +25,8 @@ class WorkingSet:
         self.route = ("working set", *method.route)
         self.features = np.zeros(0, np.intp)
         self.smaller: Method | None = None
-        self.explored = 0
+        self.support = self.features
+        self.explored = self.prunings = 0
 
     def follow(self, points: Points) -> Iterator[Found]:
         """Checked solutions in order. Raises `Unsolved` if the set outgrows its limit."""
@@ -36,6 +38,7 @@ class WorkingSet:
             some = points[done : done + batch]
             part = self.smaller.attempt(some)
             found = inner.embed(part, self.smaller.inner, flat_index(self.features, objective.predictor.width))
+            self.support = self.features[part.coefs.reshape(len(part), len(self.features), -1).any((0, 2))]
             evaluation = method.evaluate_outside(found, self.smaller, part)
             if not inner.cheap and self._explore(found, evaluation):
                 continue
@@ -52,7 +55,7 @@ class WorkingSet:
             self.smaller.closeness = evaluation.slopes[-1] / objective.slope
             if count:
                 yield found[:count]
-                done += count
+                done, self.prunings = done + count, 0
             if inner.cheap and done < len(points) and len(some) > 1:
                 wanted = np.maximum(wanted, self._foresee(found, evaluation, some, points[done : done + batch]))
             self._grow(wanted, max(FIRST_SIZE, len(self.features)))
@@ -111,7 +114,15 @@ class WorkingSet:
             new = np.union1d(best, np.flatnonzero(np.isinf(scores)))
         if len(new):
             new = np.setdiff1d(self.method.inner.companions(new, self.method.objective.predictor.width), self.features)
+            if len(self.features) + len(new) > self.most:
+                self._prune()
+                new = new[np.argsort(-scores[new], kind="stable")[: self.most - len(self.features)]]
             self.features = np.concatenate([self.features, new])
-            if len(self.features) > self.most:
-                raise Unsolved("The solution is not sparse enough for a working set")
             self.smaller = self.method.restrict(self.features, self.smaller)
+
+    def _prune(self) -> None:
+        """Make room by dropping the columns that are 0. The last solution stays feasible, so none gets worse."""
+        self.prunings += 1
+        if len(self.support) > 0.7 * self.most or self.prunings > MOST_PRUNINGS:
+            raise Unsolved("The solution is not sparse enough for a working set")
+        self.features, self.smaller = self.support, None
