@@ -11,7 +11,7 @@ from cvxreg.equivalence import EquivalencePath
 from cvxreg.errors import InputError
 from cvxreg.parts import brief, number
 from cvxreg.plot import style
-from cvxreg.plot.labels import label_ends, literal, room_for_labels
+from cvxreg.plot.labels import label_ends, literal, make_room, room_for_labels
 from cvxreg.results import Path
 from cvxreg.selection import CrossValidation, degrees_of_freedom
 
@@ -42,6 +42,10 @@ def path(
     against = against or ("lam" if fits.budget is None else "t")
     grid = _abscissa(fits, against, X, y, data)
     order = _loosening(fits, grid)
+    if against == "df":
+        # The lasso's df stands still between knots and can fall. Each value shows the last fit that has so few.
+        least_later = np.minimum.accumulate(np.append(grid[order], np.inf)[::-1])[-2::-1]
+        order = order[grid[order] < least_later - 1e-9]
     values, names, columns = _lines(fits, output, standardized)
     values = values[order]
     ax = style.axes(ax)
@@ -53,10 +57,11 @@ def path(
     else:
         named = np.flatnonzero(np.isin(columns, fits.context.columns.locate(labels, "labels")))
     style.zero_line(ax)
+    ax.update_datalim([(at, 0) for at in grid[order]])
     others = np.setdiff1d(np.flatnonzero(sizes), named)
     segments = [np.column_stack([grid[order], values[:, place]]) for place in others]
     ax.add_collection(LineCollection(segments, colors=style.PALE if len(named) else style.BLUE, linewidths=0.7))
-    marker = "o" if len(order) == 1 else None
+    marker = "." if len(order) == 1 or (against == "df" and len(order) <= 15) else None
     lines = [
         ax.plot(grid[order], values[:, place], label=names[place], marker=marker, **style.stroke(rank))[0]
         for rank, place in enumerate(np.sort(named))
@@ -67,7 +72,7 @@ def path(
     _name_abscissa(ax, against, grid)
     of = "" if output is None else f" for {literal(output)}"
     ax.set_ylabel("standardized " * standardized + f"coefficient{of}")
-    return ax
+    return make_room(ax)
 
 
 def _abscissa(fits: Path, against: str, X: Any, y: Any, data: dict[str, Any]) -> Array:

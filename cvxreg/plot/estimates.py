@@ -14,7 +14,7 @@ from cvxreg.errors import InputError
 from cvxreg.penalties.algebra import On
 from cvxreg.penalties.groups import resolve_groups
 from cvxreg.plot import style
-from cvxreg.plot.labels import literal, name_of, name_ticks, room_for_labels
+from cvxreg.plot.labels import literal, make_room, name_of, name_ticks, room_for_labels
 from cvxreg.results import Fit
 
 MANY = 50
@@ -89,7 +89,7 @@ def coefficients(fit: Fit, *, groups: Any = None, zeros: bool | None = None, ax:
         name_ticks(ax, ax, places, [names[place] for place in shown], sizes)
     if found:
         _mark_groups(ax, found, sizes, shade=values.ndim == 1)
-    return ax
+    return make_room(ax)
 
 
 def _mark_groups(ax: Axes, groups: dict[Hashable, Array], sizes: Array, shade: bool) -> None:
@@ -123,7 +123,7 @@ def _heat_map(ax: Axes, values: Array, outputs: list[Any]) -> None:
     edges = (np.arange(count + 1) - 0.5 for count in values.shape)
     # The middle of this map is grey, so a small coefficient differs from a blank zero.
     cells = ax.pcolormesh(*edges, np.ma.masked_equal(values.T, 0), cmap="coolwarm", vmin=-limit, vmax=limit)
-    ax.figure.colorbar(cells, ax=ax, label="coefficient (blank if 0)", pad=0.02)
+    ax.figure.colorbar(cells, cax=ax.inset_axes((1.02, 0, 0.03, 1)), label="coefficient (blank if 0)")
     rows = range(0, len(outputs), (len(outputs) - 1) // room_for_labels(ax) + 1)
     ax.set_yticks(rows, [literal(outputs[row]) for row in rows], fontsize="small")
     ax.set_ylim(len(outputs) - 0.5, -0.5)

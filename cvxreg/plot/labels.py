@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.transforms import Affine2D
+from matplotlib.transforms import Affine2D, Bbox
 from scipy.optimize import isotonic_regression
 
 from cvxreg.arrays import Array
@@ -45,6 +45,20 @@ def _font_pixels(ax: Axes) -> float:
 def room_for_labels(ax: Axes) -> int:
     """How many labels fit above one another beside the axes."""
     return max(int(SHRINKAGE * ax.bbox.height / (LINE_SPACING * _font_pixels(ax))), 1)
+
+
+def make_room(ax: Axes) -> Axes:
+    """On a figure that does not lay itself out, shrink the axes until their names fit, as a colour bar does."""
+    place = ax.get_subplotspec()
+    if place is None or ax.figure.get_layout_engine() is not None or (used := ax.get_tightbbox()) is None:
+        return ax
+    free = ax.figure.bbox.padded(-2)
+    right = free.x1 if place.is_last_col() else ax.bbox.x1
+    excess = np.maximum([free.p0 - used.p0, used.p1 - (right, free.y1)], 0).clip(max=0.45 * np.array(ax.bbox.size))
+    shrunk = Bbox(ax.bbox.get_points() + excess * [[1], [-1]])
+    ax.set_position(shrunk.transformed(ax.figure.transSubfigure.inverted()))
+    ax.set_in_layout(True)  # set_position turns this off, and a later tight_layout needs it
+    return ax
 
 
 def label_ends(ax: Axes, lines: Sequence[Line2D]) -> None:

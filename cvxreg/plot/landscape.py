@@ -88,7 +88,7 @@ def loss_surface(
     if (corners := plane.region()) is not None:
         flat = np.column_stack([corners, np.full(len(corners), floor)])
         space.add_collection3d(Poly3DCollection([flat], label="feasible region", zorder=2, **REGION))
-    space.plot_surface(first, second, values, cmap="viridis", alpha=0.75, linewidth=0, rcount=40, ccount=40, zorder=3)
+    space.plot_surface(first, second, values, cmap="viridis_r", alpha=0.75, linewidth=0, rcount=40, ccount=40, zorder=3)
     for point, look in _points(plane):
         heights = [floor, plane.objective(point[None])[0]]
         space.plot(*np.transpose([point, point]), heights, **look | {"linestyle": ":", "linewidth": 1})

@@ -13,7 +13,7 @@ from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
 from cvxreg.plot import style
-from cvxreg.plot.labels import LONGEST, label_ends, literal, name_of, room_for_labels
+from cvxreg.plot.labels import LONGEST, label_ends, literal, make_room, name_of, room_for_labels
 from cvxreg.quantiles.intervals import PredictionInterval
 from cvxreg.quantiles.nonlinear import NonlinearFit
 from cvxreg.quantiles.resampling import Bootstrap
@@ -101,7 +101,7 @@ def quantile_lines(
     _name_levels(ax, lines, levels)
     ax.margins(x=0.02)
     ax.set(**sweep.names)
-    return ax
+    return make_room(ax)
 
 
 def interval_band(
@@ -145,7 +145,7 @@ def interval_band(
     style.legend(ax)
     if isinstance(result, Bootstrap) and result.fit.model.loss.quantile_levels is not None:
         _name_levels(ax, drawn, _levels(result.fit))
-    return ax
+    return make_room(ax)
 
 
 def quantile_coefficients(
@@ -186,4 +186,4 @@ def quantile_coefficients(
     band = "" if limits is None else literal(f"({100 * level:g}% band)")
     ax.margins(x=0.02)
     ax.set(xlabel=f"quantile level {style.TAU}", ylabel=f"{what} {band}".strip())
-    return ax
+    return make_room(ax)
