@@ -16,7 +16,8 @@ from cvxreg.solve.homotopy import knots
 from cvxreg.solve.objective import Squares
 from cvxreg.solve.problem import set_up
 from cvxreg.solve.records import Found
-from cvxreg.solve.run import TOLERANCE, report
+from cvxreg.solve.routes import TOLERANCE
+from cvxreg.solve.run import report
 
 BATCH = 32
 

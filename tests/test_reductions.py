@@ -162,3 +162,15 @@ def test_sparse_data_is_never_made_dense(loss):
     y = y > 0 if loss == "logistic" else y
     lam = 0.7 * model.lambda_max(X, y)
     assert peak_bytes(lambda: model.replace(lam=lam).fit(X, y)) < 8 * 5000 * 20_000 / 20
+
+
+@pytest.mark.parametrize("penalty", [cr.L2(), cr.L2Squared(), cr.Nuclear() + 0.5 * cr.L2Squared()], ids=repr)
+@pytest.mark.parametrize("loss", ["multinomial", "hinge", "poisson", "sqrt"])
+def test_isotropic_penalties_on_wide_data_use_the_row_space(loss, penalty):
+    X, y = make_data(LOSSES[loss], 12, 30)
+    data = {"sample_weight": np.arange(12) % 5 + 0.5, "offset": np.linspace(0, 1, 12)}
+    model = cr.Model(LOSSES[loss], penalty, lam=0.3, standardize=True)
+    fit = model.fit(X, y, **data)
+    for each in (fit, model.as_constrained(fit.penalty_value / 2).fit(X, y, **data)):
+        assert each.route.startswith("row space")
+        assert_matches_declaration(each, X, y, **data)

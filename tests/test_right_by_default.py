@@ -1,5 +1,6 @@
 """The check, the fallbacks, problems with no solution, and sharing a model."""
 
+import contextlib
 import pickle
 import subprocess
 import sys
@@ -152,3 +153,17 @@ def test_importing_loads_nothing_heavy():
     heavy = "{'sklearn', 'pandas', 'numba', 'matplotlib', 'formulaic', 'dask', 'joblib'}"
     code = f"import sys, cvxreg; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("solver", ["conic", "CLARABEL", "OSQP"])
+@pytest.mark.parametrize("loss", ["squared", "quantile", "huber"])
+@pytest.mark.parametrize("degree", [5, 8])
+def test_a_cone_solver_is_right_or_declines_on_nearly_dependent_columns(degree, loss, solver):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 2, 100)
+    X, y = x[:, None] ** np.arange(1, degree + 1), np.sin(9 * x) + 0.3 * rng.standard_normal(100)
+    model = cr.Model(LOSSES[loss])
+    expected = model.fit(np.polynomial.legendre.legvander(2 * x - 3, degree)[:, 1:], y).objective
+    assert model.fit(X, y).objective == pytest.approx(expected, rel=1e-7)
+    with contextlib.suppress(cr.SolverError):
+        assert model.fit(X, y, solver=solver).objective == pytest.approx(expected, rel=1e-7)

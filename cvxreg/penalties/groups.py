@@ -25,13 +25,11 @@ def resolve_groups(groups: Any, columns: Columns) -> dict[Hashable, Array]:
     if groups is None:
         if columns.terms is None:
             raise InputError("groups is missing. Give the groups, or fit with a formula, whose terms are then used.")
-        return {term: np.flatnonzero(np.array(columns.terms) == term) for term in dict.fromkeys(columns.terms)}
+        return columns.by_term()
     if not isinstance(groups, Mapping):
         if isinstance(groups, str) or not isinstance(groups, Iterable):
             raise InputError(f"groups must be lists of columns, a dict of them or a label per column: {brief(groups)}.")
-        if hasattr(groups, "iloc") and columns.names and set(groups.index) == set(columns.names):  # type: ignore[attr-defined]
-            groups = groups[list(columns.names)]  # type: ignore[index]
-        items = list(groups)
+        items = list(columns.in_order(groups))
         if all(isinstance(item, str) or not isinstance(item, Iterable | slice) for item in items):
             return _by_label(items, columns)
         groups = dict(enumerate(items))

@@ -1,4 +1,4 @@
-"""Tell a problem that has no solution from one that the solvers failed on. Only the full problem is ever asked."""
+"""Judge the full problem: whether an answer can be trusted, and whether a failure means that there is none."""
 
 from dataclasses import replace
 
@@ -14,8 +14,30 @@ from cvxreg.data.rows import Block
 from cvxreg.errors import InfeasibleError, UnboundedError
 from cvxreg.solve.inner.conic import regularizer_program
 from cvxreg.solve.problem import Problem
-from cvxreg.solve.records import Points
+from cvxreg.solve.records import Found, Points
+from cvxreg.solve.regularizer import strengths_of
 from cvxreg.solve.whole import over_rows
+
+NEGLIGIBLE = 1e-5
+
+
+def require_trustworthy(problem: Problem, found: Found, points: Points) -> None:
+    """Raise `Unsolved` where residuals that are small in the data's units are not evidence enough.
+
+    A budget may be tiny in those units. And where columns are nearly dependent and little is spent on the penalty,
+    the optimum can lie so far away that a slight slope toward it adds up.
+    """
+    regularizer, objective = problem.regularizer, problem.objective
+    if regularizer.overspent(found.coefs, points):
+        raise Unsolved("The solution exceeds a budget")
+    for place in np.flatnonzero(found.errors > 1e-13):
+        one = found[place : place + 1]
+        cost = abs(regularizer.values(one.coefs)[0] @ strengths_of(points.one(place), one.multipliers)[0])
+        size = max(np.abs(one.coefs * objective.scale).max() / objective.spread, 1.0)
+        if not one.coefs.any() or one.errors[0] * size * abs(one.losses[0]) <= NEGLIGIBLE * cost:
+            continue
+        if one.errors[0] > NEGLIGIBLE * problem.least_singular_value:
+            raise Unsolved("The columns are too nearly dependent for the cone solver's accuracy")
 
 
 def require_feasible(problem: Problem, point: Points) -> None:

@@ -1,10 +1,12 @@
 """Find lambda_max, the least lambda at which the fit stops changing, and lay grids from it."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from cvxreg.arrays import Array
+from cvxreg.errors import SolverError
 from cvxreg.penalties import L1
 from cvxreg.solve.inner.base import OVERWHELMING, Incapable
 from cvxreg.solve.inner.descent import CoordinateDescent
@@ -91,10 +93,10 @@ def _first_guess(problem: Problem) -> float:
     objective = problem.objective
     signs = np.random.default_rng(0).choice([-1.0, 1.0], objective.size)
     step = signs * objective.spread / objective.scale.max()
-    moving, rise = problem.regularizer.terms[MOVING], 0.0
-    if moving is not None and moving.nonnegative:  # other penalties may not be defined everywhere
-        rise = problem.regularizer.values(step[None])[0, MOVING]
-    size = rise or np.abs(step).sum()
+    rise = 0.0
+    with suppress(SolverError), np.errstate(all="ignore"):  # a user's penalty may not be defined there
+        rise = problem.regularizer.values(np.array([step, -step, 0 * step]))[:, MOVING] @ [0.5, 0.5, -1]
+    size = rise if 0 < rise < np.inf else np.abs(step).sum()
     return float(objective.slope * objective.spread * objective.size / size)
 
 

@@ -85,7 +85,7 @@ class LeastSquares(Method):
     """The quadratic model of squared loss is exact, so the inner solver takes all points at once."""
 
     objective: Squares
-    batch = 17
+    batch = 10
 
     def attempt(self, points: Points) -> Found:
         objective = self.objective

@@ -90,23 +90,41 @@ class Problem:
             result -= result.mean(1, keepdims=True)
         return result.reshape(len(coefs), *self.data.outputs)
 
-    def rank(self) -> int | None:
-        """The rank of X with the intercept's column, unless X is too large to factor."""
+    @cached_property
+    def singular_values(self) -> Array | None:
+        """Those of the centred columns, scaled to equal size and with the largest 1; None if X is too large."""
         p, count, block = self.data.columns.count, self.moments.count, self.objective.block
         if self.data.is_signal or min(p, count) > MOST_GRAM_COLUMNS:
             return None
         if block is not None and (self.compressed or count < p):
             if not block.X.is_full:
                 return None
-            matrix = (block.X.dense() - self.objective.predictor.centre) * self.objective.predictor.gain
+            matrix = block.X.dense() - self.objective.predictor.centre
         else:
             moments = self.gram_moments
-            root, delicate = factor(moments, self.rows)
-            if not delicate and not moments.constant[:p].any():
-                return p + self.model.intercept
-            matrix = _uncentre(root, moments, self.model.intercept)[:, :p] * self.objective.predictor.gain
-        values = np.linalg.svd(matrix / self.objective.column_scale, compute_uv=False)
-        return int((values > RANK_TOLERANCE * values[0]).sum()) + self.model.intercept
+            matrix = _uncentre(factor(moments, self.rows)[0], moments, self.model.intercept)[:, :p]
+        values = np.linalg.svd(matrix * (self.objective.predictor.gain / self.objective.column_scale), compute_uv=False)
+        return values[values > RANK_TOLERANCE * values[0]] / (values[0] or 1.0)
+
+    @cached_property
+    def _well_conditioned(self) -> bool:
+        """A quick test on tall data, which usually spares the singular values."""
+        p = self.data.columns.count
+        if p >= self.moments.count or p > MOST_GRAM_COLUMNS or self.moments.constant[:p].any():
+            return False
+        return not factor(self.gram_moments, self.rows)[1]
+
+    @property
+    def least_singular_value(self) -> float:
+        """The least that is not 0; or 1 if it is known not to be small, or X is too large to factor."""
+        quick = self._well_conditioned and self.model.intercept
+        return 1.0 if quick or self.singular_values is None else float(self.singular_values.min(initial=1.0))
+
+    def rank(self) -> int | None:
+        """The rank of X with the intercept's column, unless X is too large to factor."""
+        if self._well_conditioned:
+            return self.data.columns.count + self.model.intercept
+        return None if self.singular_values is None else len(self.singular_values) + self.model.intercept
 
 
 def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:

@@ -9,7 +9,8 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.cones.program import stack
 from cvxreg.errors import InputError, SolverError
 from cvxreg.memory import TooLarge
-from cvxreg.solve import diagnose, row_space
+from cvxreg.solve import diagnose
+from cvxreg.solve.basis import rebased_routes
 from cvxreg.solve.inner.active_set import ActiveSet
 from cvxreg.solve.inner.base import Incapable, Inner
 from cvxreg.solve.inner.closed_form import ClosedForm, Spectral
@@ -39,18 +40,21 @@ class Route(Protocol):
 
 
 OWN_SOLVERS = ("auto", "closed_form", "active_set", "cd", "proximal", "interior_point", "conic")
+TOLERANCE, LARGE_PATH_TOLERANCE = 1e-8, 1e-4
+"""The default optimality residual, and that of iterative methods on a long path over large data."""
+LARGE = 500_000
 FEW_COLUMNS = 250
 BEYOND_CACHE = 1_000_000
 
 
-def solve_points(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[tuple[Found, str]]:
+def solve_points(problem: Problem, points: Points, solver: str, tol: float | None) -> Iterator[tuple[Found, str]]:
     """Checked solutions in order, each batch with its route. A route that fails hands the rest to the next."""
     failures: list[Exception] = []
     for route in _routes(problem, points, solver, tol):
         try:
             for found in route.follow(points):
-                if found.values is None and problem.regularizer.overspent(found.coefs, points):
-                    raise Unsolved("The solution exceeds a budget")
+                if found.values is None:
+                    diagnose.require_trustworthy(problem, found, points)
                 points = points[len(found) :]
                 yield found, " > ".join(("compressed rows",) * problem.compressed + route.route)
             return
@@ -69,19 +73,19 @@ def solve_points(problem: Problem, points: Points, solver: str, tol: float) -> I
     raise SolverError(f"No answer passed the optimality check at lam={points.lams[0]:g}. {reasons}. {advice}.")
 
 
-def _routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:
-    objective = problem.objective
+def _routes(problem: Problem, points: Points, solver: str, asked: float | None) -> Iterator[Route]:
+    objective, tol = problem.objective, asked or TOLERANCE
+    yield from rebased_routes(problem, partial(solve_points, solver=solver, tol=asked))
     if solver not in OWN_SOLVERS:
         yield _named(problem, points, solver, tol)
         return
-    if solver in ("auto", "conic") and row_space.applies(problem):
-        yield row_space.RowSpace(problem, partial(solve_points, solver=solver, tol=tol))
     if problem.data.is_signal:
         yield from signal_routes(problem, points, solver, tol)
     if objective.loss.kinks is not None:
         yield from kinked_routes(problem, points, solver, tol)
     elif objective.loss.derivatives is not None:
-        yield from _smooth_routes(problem, points, solver, tol)
+        large = len(points) > 10 and problem.moments.count * objective.size > LARGE
+        yield from _smooth_routes(problem, points, solver, tol, LARGE_PATH_TOLERANCE if large and not asked else tol)
     elif solver not in ("auto", "conic"):
         raise InputError(f'solver="{solver}" needs a loss with derivatives, and {objective.loss!r} has none.')
     if solver in ("auto", "conic"):
@@ -94,7 +98,7 @@ def _inner_solvers(problem: Problem, points: Points, solver: str, tol: float) ->
     """Constructors in order of preference. Each raises `Incapable` unless the parts have what it needs."""
     regularizer, block = problem.regularizer, problem.objective.block
     if solver in ("auto", "closed_form"):
-        reused = (len(points) > 3 or regularizer.budget_count) and isinstance(problem.objective, Squares)
+        reused = regularizer.budget_count or (len(points) > 3 and isinstance(problem.objective, Squares))
         if reused or (block is not None and block.X.n < block.X.p):
             yield partial(Spectral, regularizer)
         yield partial(ClosedForm, regularizer)
@@ -108,7 +112,7 @@ def _inner_solvers(problem: Problem, points: Points, solver: str, tol: float) ->
         yield partial(Conic, regularizer, tol)
 
 
-def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:
+def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float, lenient: float) -> Iterator[Route]:
     objective = problem.objective
     capable, lacking = False, "a loss with kinks"
     for make in _inner_solvers(problem, points, solver, tol):
@@ -119,21 +123,21 @@ def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) ->
             continue
         capable, p, most = True, len(objective.column_scale), inner.most_columns(objective)
         if most and _working_set_pays(problem, inner):
-            yield WorkingSet(_method(problem, points, inner, tol), most if inner.cheap else p // 2)
+            yield WorkingSet(_method(problem, points, inner, tol, lenient), most if inner.cheap else p // 2)
             inner = make()
         # The rows themselves serve a cone solver better than an ill-conditioned Gram matrix or several Newton steps.
         by_rows = isinstance(objective, Squares) and (objective.delicate or objective.loss.outer is not None)
         if (p <= most or solver != "auto") and (inner.cheap or not by_rows):
-            yield _method(problem, points, inner, tol)
+            yield _method(problem, points, inner, tol, lenient)
     if not capable:
         raise InputError(f'solver="{solver}" needs {lacking}. Use solver="auto".')
 
 
-def _method(problem: Problem, points: Points, inner: Inner, tol: float) -> Method:
-    objective = problem.objective
+def _method(problem: Problem, points: Points, inner: Inner, tol: float, lenient: float) -> Method:
+    objective, lenient = problem.objective, lenient if inner.cheap else tol
     if isinstance(objective, Squares) and objective.loss.outer is None:
-        return LeastSquares(objective, inner, tol)
-    newton = Newton(objective, inner, tol)
+        return LeastSquares(objective, inner, tol if inner.exact else lenient)
+    newton = Newton(objective, inner, lenient)
     if problem.may_escape(points):
         newton.on_flat_tail = cache(partial(diagnose.require_no_separation, problem, points[-1:]))
     return newton

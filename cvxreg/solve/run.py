@@ -15,20 +15,9 @@ from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING
 from cvxreg.solve.routes import solve_points
 
-TOLERANCE = 1e-8
-LARGE_PATH_TOLERANCE = 1e-4
-LARGE = 500_000
-
-
-def default_tolerance(problem: Problem, points: Points) -> float:
-    """The optimality residual to accept. It is looser on a long path over large data."""
-    large = len(points) > 10 and problem.moments.count * problem.regularizer.size > LARGE
-    return LARGE_PATH_TOLERANCE if large else TOLERANCE
-
 
 def solve_path(problem: Problem, points: Points, budget: int | None, solver: str, tol: float | None) -> Path:
     """Solve from the most regularized point to the least, and report in the order asked for."""
-    tol = default_tolerance(problem, points) if tol is None else tol
     key = -points.lams if budget is None else points.budgets[:, budget]
     if len(key) == 1 or (key[1:] > key[:-1]).all():
         found, routes = _solve_in_order(problem, points, solver, tol)
@@ -39,7 +28,7 @@ def solve_path(problem: Problem, points: Points, budget: int | None, solver: str
     return report(problem, points, budget, found, routes)
 
 
-def _solve_in_order(problem: Problem, points: Points, solver: str, tol: float) -> tuple[Found, list[str]]:
+def _solve_in_order(problem: Problem, points: Points, solver: str, tol: float | None) -> tuple[Found, list[str]]:
     parts, routes = [], []
     stages = [(problem, points)]
     if points.lams[-1] == 0 and _vanishes_at_zero(problem):

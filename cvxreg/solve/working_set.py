@@ -13,7 +13,7 @@ from cvxreg.solve.records import Found, Points
 
 FIRST_SIZE = 40
 MOST_PRUNINGS = 30
-MARGIN = 1.1
+MARGIN = 1.02
 """Columns that would enter at the end of the next batch if their gradients were this much larger are let in."""
 
 

@@ -137,7 +137,7 @@ class Penalized(Inner):
         here, factor = self.multiplier or self.first_guess(model) or 1.0, 1.25 if self.multiplier else 2.5
         rising = excess(here) > 0
         for attempt in range(24):
-            if not rising and attempt in (4, 23) and excess(0.0) <= 0:
+            if not rising and attempt in (5, 23) and excess(0.0) <= 0:
                 self.multiplier = 0.0
                 return tried[0.0][0], 0.0, max(tried[0.0][1], 0.0)
             before, here = here, here * factor if rising else here / factor

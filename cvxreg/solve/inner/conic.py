@@ -17,7 +17,7 @@ from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING, Regularizer
 
 CONE_TOLERANCE = 1e-8
-"""No tighter residual is asked of an interior-point solution that cannot be polished, and none much looser."""
+"""No tighter residual is asked of an interior-point solution that cannot be polished."""
 
 
 def regularizer_program(regularizer: Regularizer, point: Points) -> tuple[Program, Array]:
@@ -37,7 +37,7 @@ class Conic(Inner):
 
     def __init__(self, regularizer: Regularizer, tol: float, solver: str | None = None) -> None:
         super().__init__(regularizer)
-        self.tol, self.solver = min(max(tol, CONE_TOLERANCE), 10 * CONE_TOLERANCE), solver
+        self.tol, self.solver = max(tol, CONE_TOLERANCE), solver
         forms = regularizer.structures
         self.selects = forms is None or any(np.any(f.l1) or len(f.groups) + len(f.latent) > 1 for f in forms)
         self.name = solver or "cone program"

@@ -1,6 +1,6 @@
 """The compiled loops of block coordinate descent."""
 
-from math import inf, sqrt
+from math import copysign, inf, sqrt
 
 import numpy as np
 from numba import uint64
@@ -9,7 +9,7 @@ from cvxreg.arrays import Array
 from cvxreg.compiled import kernel
 from cvxreg.solve.inner.active_set_kernel import add_row
 
-OWN, L1, RIDGE, LOWER, UPPER, OUTWARD = range(6)
+OWN, L1, RIDGE, LOWER, UPPER, OUTWARD, MISS = range(7)
 
 
 @kernel
@@ -64,11 +64,11 @@ def sweeps(
     M is the Hessian, or if `factored` has MM' equal to it. Variable j has the row `index[j]` of M, and the gradient
     `base[j]` at the centre. Block g is `members[edges[g]:edges[g + 1]]`, and `blocks` holds the blocks' Hessians in
     one row. Each sweep fills a row of `history`, and all but the first skip the blocks that are 0. Returns how
-    many sweeps made a move above the allowance, so that 0 means convergence.
+    many sweeps met a violation above the allowance, so that 0 means convergence.
     """
     d, length = len(base), M.shape[1]
     zero = d - d
-    work, new, old, r = np.empty((6, d)), np.empty(d), np.empty(d), state[d:]
+    work, new, old, r = np.empty((7, d)), np.empty(d), np.empty(d), state[d:]
     for sweep in range(len(history)):
         worst, at = 0.0, zero
         for g in range(len(weights)):
@@ -84,6 +84,10 @@ def sweeps(
             for a in range(size):
                 j = members[start + a]
                 own = base[j] + (_dot(M, index[j], zero, r, length) if factored else r[index[j]])
+                # Off its kinks, a variable's distance from optimality is known exactly.
+                work[MISS, a] = abs(
+                    own + (ridge[j] + weights[g] / sqrt(norm + 1e-300)) * old[a] + copysign(l1[j], old[a])
+                )
                 if not idle:
                     own -= _dot(blocks, zero, at - (size - a) * size, old, size)
                 up = max(-own - l1[j], 0.0) if upper[j] > 0 else 0.0
@@ -98,10 +102,9 @@ def sweeps(
             for a in range(size):
                 j, value = members[start + a], 0.0 if vanishes else new[a]
                 if value != old[a]:
-                    stiffness = (
-                        blocks[0, at - (size - a) * size + a] + ridge[j] + (0.0 if idle else weights[g] / sqrt(norm))
-                    )
-                    worst = max(worst, abs(value - old[a]) * stiffness / allowance[j])
+                    stiffness = blocks[0, at - (size - a) * size + a] + ridge[j]
+                    miss = work[MISS, a] if old[a] != 0 else abs(value) * stiffness
+                    worst = max(worst, miss / allowance[j])
                     add_row(r, value - old[a], M, index[j], zero, length)
                     state[j] = value
         if worst <= 1:
