@@ -53,7 +53,7 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
     prediction = _predict(block.X, b, b0 if model.intercept else None)
     if block.offset is not None:
         prediction += block.with_offset(np.zeros(prediction.shape))
-    objective = model.loss.declare(prediction, block.y, np.ones(block.X.n) if block.weight is None else block.weight)
+    objective = model.loss.declare(prediction, block.y, block.weight_or_ones)
 
     others = [each.bind(data.columns) for each in model.constraints if not isinstance(each, Budget)]
     penalized = b

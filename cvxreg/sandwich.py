@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from scipy.special import ndtri
 
 from cvxreg.arrays import Array
-from cvxreg.data.moments import FAR, Moments
+from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block, Rows
 from cvxreg.data.spread import robust_spreads
 from cvxreg.results.fit import Fit
@@ -61,7 +61,7 @@ def _sandwich(fit: Fit, levels: Array, rows: Rows, measure: Callable[[], Moments
     spreads = robust_spreads(rows)
     if (spreads <= 1e-13 * np.hypot(moments.mean[p:], moments.deviation[p:]).max()).any():
         raise _Unavailable("most residuals are tied, so y has no density to estimate. Use cvxreg.bootstrap")
-    origin = mean * (n * mean**2 > FAR * gram.diagonal()) * intercept
+    origin = mean * moments.far[:p] * intercept
     widths = spreads * [_bandwidth(level, n) for level in levels]
     masses, sums, products = rows.total(partial(_kernel_products, widths, origin))
     root = _cholesky(gram if intercept else gram + n * mean * mean[:, None])

@@ -79,6 +79,17 @@ class Columns:
         known = f"the columns are {brief(list(self.names))}" if self.names else "X has no names, so use integer indices"
         raise InputError(f"{argument} holds the unknown column {item!r}; {known}.")
 
+    def by_term(self) -> dict[Any, Array]:
+        """The positions of each term's columns, in the terms' order. Empty without terms."""
+        terms = np.array(self.terms)
+        return {term: np.flatnonzero(terms == term) for term in dict.fromkeys(self.terms or ())}
+
+    def in_order(self, values: Any) -> Any:
+        """A pandas object that is indexed by the columns' names, in their order. Anything else as it is."""
+        if hasattr(values, "iloc") and self.names and set(values.index) == set(self.names):
+            return values.loc[list(self.names)]
+        return values
+
     def subset(self, places: Array) -> "Columns":
         """The columns at these positions."""
         names = self.names and tuple(self.names[place] for place in places)

@@ -8,7 +8,7 @@ from cvxreg.data.columns import Columns
 from cvxreg.data.design import Design, Identity
 from cvxreg.data.rows import Block
 from cvxreg.data.validated import Dataset as Dataset
-from cvxreg.data.validated import Response, Unbuilt
+from cvxreg.data.validated import Response, Unbuilt, thinned
 from cvxreg.errors import InputError
 
 
@@ -72,6 +72,4 @@ def prepare(
         offset = inputs.as_offset(offset, design.n)
         if offset.shape[1:] not in ((), outputs):
             raise InputError(f"offset has shape {offset.shape}, but the predictions have shape {design.n, *outputs}.")
-    return Dataset(
-        Block(design, y, weight, offset), columns, outputs, y[:: len(y) // 500 + 1], offset is not None, classes
-    )
+    return Dataset(Block(design, y, weight, offset), columns, outputs, thinned(y), offset is not None, classes)

@@ -68,4 +68,4 @@ def rows_at(wanted: Array, block: Block) -> Array:
 
 def total_weight(block: Block) -> tuple[float]:
     """The sum of the rows' weights, in the form that `Rows.total` takes."""
-    return (float(block.X.n if block.weight is None else block.weight.sum()),)
+    return (block.total_weight,)

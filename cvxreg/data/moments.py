@@ -30,6 +30,11 @@ class Moments:
         return self.squares <= self.weight * (4 * EPS * self.mean) ** 2
 
     @property
+    def far(self) -> Array:
+        """Which columns lie so far from 0 that squaring them uncentred would cancel digits."""
+        return self.weight * self.mean**2 > FAR * self.squares
+
+    @property
     def deviation(self) -> Array:
         """Standard deviations with divisor n; exactly 0 for constant columns."""
         return np.where(self.constant, 0.0, np.sqrt(np.abs(self.squares) / self.weight))
@@ -68,7 +73,7 @@ def _origin(block: Block, far: Array) -> Array | None:
 
 def _moments_about(block: Block, origin: Array | None, gram: bool) -> Moments:
     X, p = block.X if origin is None else block.X.shifted(origin), block.X.p
-    w = np.ones(X.n) if block.weight is None else block.weight
+    w = block.weight_or_ones
     weight, Y = float(w.sum()), responses(block)
     first = Y[:, :1]
     Y = Y - first

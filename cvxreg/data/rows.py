@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from cvxreg.arrays import Array, by_row
 from cvxreg.data.design import Design
 
@@ -60,6 +62,16 @@ class Block(Rows):
     index: Array | None = None
     """The positions of these rows in the whole data; None for data in memory."""
 
+    @property
+    def weight_or_ones(self) -> Array:
+        """Each row's weight, which is 1 if none were given."""
+        return np.ones(self.X.n) if self.weight is None else self.weight
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the rows' weights."""
+        return float(self.X.n if self.weight is None else self.weight.sum())
+
     def map(self, function: Callable[["Block"], T]) -> list[T]:
         return [function(self)]
 
@@ -90,6 +102,10 @@ class Block(Rows):
         if self.offset is None:
             return eta
         return eta + (by_row(self.offset, eta) if self.offset.ndim == 1 else self.offset)
+
+    def linear_predictor(self, coef: Array, intercept: Any) -> Array:
+        """b0 + X b + offset, for one fit in the user's units."""
+        return self.with_offset(self.X.predict(coef.T).T + intercept)
 
     def weigh(self, values: Array) -> Array:
         """Each row's values times its weight."""

@@ -52,7 +52,7 @@ def robust_spreads(rows: Rows) -> Array:
 
 
 def _sketches(thin: bool, block: Block) -> list[_Sketch]:
-    n = block.X.n if block.weight is None else block.weight.sum()
+    n = block.total_weight
     pairs = ((values, block.weigh(values)) for values in block.y.T)
     sketches = [_Sketch(v, block.weight, np.array([n, weighed.sum(), weighed @ v])) for v, weighed in pairs]
     return [each.thinned() for each in sketches] if thin else sketches

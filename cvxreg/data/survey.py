@@ -12,10 +12,9 @@ from cvxreg.data.columns import Columns
 from cvxreg.data.design import Dense
 from cvxreg.data.moments import Moments, block_moments, merge
 from cvxreg.data.rows import Block, chain
-from cvxreg.data.validated import Response
+from cvxreg.data.validated import Response, thinned
 from cvxreg.errors import InputError
 
-SAMPLE = 500
 MOST_CLASSES = 1000
 """With more distinct labels than this in one chunk, the loss is asked at once whether they can be classes."""
 
@@ -59,7 +58,7 @@ def survey_chunk(loss: Response, columns: Columns, chunk: Chunk) -> Survey:
     """Validate and measure one chunk."""
     if (block := read_block(loss, None, chunk)) is None:
         return Survey([0], [], [], [])
-    survey, kept = Survey([block.X.n], [_thinned(block.y)], [], []), block.weighted_only()
+    survey, kept = Survey([block.X.n], [thinned(block.y)], [], []), block.weighted_only()
     if kept.X.n:
         if loss.classifies:
             survey.tallies.append(_tally(loss, kept))
@@ -76,7 +75,7 @@ def merge_surveys(parts: list[Survey]) -> Survey:
     sizes, samples, moments, tallies = map(chain, zip(*parts, strict=True))
     return Survey(
         sizes,
-        samples and [_thinned(np.concatenate(samples))],
+        samples and [thinned(np.concatenate(samples))],
         moments and [merge(moments)],
         tallies and [_distinct(*map(np.concatenate, zip(*tallies, strict=True)))],
     )
@@ -93,15 +92,10 @@ def with_classes(loss: Response, moments: Moments, tally: Tally) -> tuple[Array,
     )
 
 
-def _thinned(y: Array) -> Array:
-    return y[:: len(y) // SAMPLE + 1].copy()
-
-
 def _tally(loss: Response, block: Block) -> Tally:
-    ones = np.ones(block.X.n)
     if block.y.ndim > 1:
         loss.find_classes(block.y)
-    tally = _distinct(block.y, ones, block.weigh(ones))
+    tally = _distinct(block.y, np.ones(block.X.n), block.weight_or_ones)
     if len(tally.labels) > MOST_CLASSES:
         loss.find_classes(block.y)
     return tally

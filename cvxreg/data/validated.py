@@ -10,6 +10,13 @@ from cvxreg.data.design import Identity
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block, Rows
 
+SAMPLE = 500
+
+
+def thinned(y: Array) -> Array:
+    """A copy of at most `SAMPLE` evenly spaced rows of y."""
+    return y[:: len(y) // SAMPLE + 1].copy()
+
 
 class Response(Protocol):
     """What the door needs from a loss."""
@@ -64,6 +71,11 @@ class Dataset:
         return (self.columns.count, *self.outputs)
 
     @property
+    def block(self) -> Block | None:
+        """The rows, if they are in memory."""
+        return self.rows if isinstance(self.rows, Block) else None
+
+    @property
     def is_signal(self) -> bool:
         """Whether there is no X, and one coefficient per row."""
-        return isinstance(self.rows, Block) and isinstance(self.rows.X, Identity)
+        return self.block is not None and isinstance(self.block.X, Identity)

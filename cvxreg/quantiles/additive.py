@@ -23,7 +23,7 @@ from cvxreg.parts import Part, brief
 from cvxreg.penalties import Penalty
 from cvxreg.penalties.algebra import add_up
 from cvxreg.quantiles.restrict import Within, restricted
-from cvxreg.quantiles.terms import Smooth, loss_scale, weights_of
+from cvxreg.quantiles.terms import Smooth, loss_scale
 from cvxreg.results import Fit, Path
 
 SMOOTHING_RANGE = 1e-8
@@ -108,10 +108,10 @@ class Additive(Part):
     def components(self, fit: Fit, X: Any) -> dict[str, Array]:
         """Each linear column's and smooth term's share of a fit's linear predictor at the rows of X."""
         columns = fit.context.columns
-        if not isinstance(columns.encode, Encoder) or columns.terms is None:
+        if not isinstance(columns.encode, Encoder):
             raise InputError("fit must come from an Additive model.")
-        design, terms = columns.encode(X), np.array(columns.terms)
-        return {term: design[:, terms == term] @ fit.coef[terms == term] for term in dict.fromkeys(columns.terms)}
+        design = columns.encode(X)
+        return {term: design[:, places] @ fit.coef[places] for term, places in columns.by_term().items()}
 
     def expand(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None) -> tuple[Model, Dataset]:
         """The plain `Model` that this one is on these rows, and the data to fit it to."""
@@ -121,7 +121,7 @@ class Additive(Part):
         block, raw = data.rows.collect("a smooth term"), data.columns
         inputs.require_finite(block.X, raw)
         seen = block.weighted_only()
-        weight = weights_of(seen)
+        weight = seen.weight_or_ones
         places = [raw.locate(term.columns, repr(term)) for term in self.terms]
         linear = self._linear_places(raw, np.concatenate(places))
         labels = [f"x{place}" for place in range(raw.count)] if raw.names is None else raw.names

@@ -11,7 +11,7 @@ from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError, UnboundedError
 from cvxreg.model import Model
 from cvxreg.quantiles.additive import Additive
-from cvxreg.quantiles.terms import loss_scale, loss_term, weights_of, whole
+from cvxreg.quantiles.terms import loss_scale, loss_term, whole
 from cvxreg.results import Fit
 from cvxreg.results.inference import Inference, tail_of
 from cvxreg.results.prediction import linear_predictor
@@ -129,16 +129,16 @@ def _reproduces(fit: Fit, dataset: Dataset) -> bool:
     if dataset.shape != fit.coef.shape:
         return False
     inputs.require_finite(block.X, dataset.columns)
-    eta = block.with_offset(block.X.predict(fit.coef.T).T + fit.intercept)
+    eta = block.linear_predictor(fit.coef, fit.intercept)
     spread, curvature = loss_scale(loss, block)
-    found = loss_term(loss, eta, block.y, weights_of(block))
+    found = loss_term(loss, eta, block.y, block.weight_or_ones)
     return bool(np.isclose(found, fit.loss_value, rtol=1e-6, atol=1e-6 * curvature * spread**2))
 
 
 def _refit(sample: Sample, model: Model, method: str, rank: int | None, rng: np.random.Generator) -> tuple[Array, int]:
     """The estimates on one resample, and how many were discarded before it."""
     block = sample.data.rows.collect("")
-    weight = weights_of(block)
+    weight = block.weight_or_ones
     for discarded in range(MOST_DRAWS):
         if method == "pairs":
             counts = rng.multinomial(round(weight.sum()), weight / weight.sum()).astype(float)

@@ -12,6 +12,7 @@ from scipy.special import expit
 from cvxreg.arrays import Array
 from cvxreg.data.rows import Block
 from cvxreg.data.spread import NORMAL_IQR
+from cvxreg.data.validated import thinned
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
 from cvxreg.parts import Part, brief, number
@@ -84,11 +85,6 @@ def whole(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-def weights_of(rows: Block) -> Array:
-    """Each row's weight, which is 1 if none were given."""
-    return np.ones(rows.X.n) if rows.weight is None else rows.weight
-
-
 def quantiles(values: Array, levels: Any, weight: Array) -> Array:
     """Quantiles along the first axis, with weights counted as repeats."""
     return np.quantile(values, levels, axis=0, weights=weight, method="inverted_cdf")
@@ -96,8 +92,8 @@ def quantiles(values: Array, levels: Any, weight: Array) -> Array:
 
 def loss_scale(loss: Loss, rows: Block) -> LossScale:
     """Measure a loss around a constant prediction, on rows of positive weight."""
-    loss = loss.fitted_to(rows.y[:: len(rows.y) // 500 + 1])
-    y, weight = (rows.offset_removed() if loss.of_residual else rows).y, weights_of(rows)
+    loss = loss.fitted_to(thinned(rows.y))
+    y, weight = (rows.offset_removed() if loss.of_residual else rows).y, rows.weight_or_ones
     low, middle, high = quantiles(y, [0.25, 0.5, 0.75], weight)
     spread = (
         np.mean(high - low) / NORMAL_IQR or np.average(np.abs(y - middle), 0, weight).mean() or np.abs(y).max() or 1.0

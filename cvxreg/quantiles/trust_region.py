@@ -16,7 +16,7 @@ from cvxreg.errors import SolverError
 from cvxreg.model import Model
 from cvxreg.parts import brief
 from cvxreg.quantiles.curves import Curve, sizes
-from cvxreg.quantiles.terms import LossScale, loss_scale, loss_term, weights_of
+from cvxreg.quantiles.terms import LossScale, loss_scale, loss_term
 from cvxreg.results import Fit
 from cvxreg.sandwich import with_sandwich
 
@@ -44,7 +44,7 @@ class Search:
     @cached_property
     def weight(self) -> Array:
         """The weight of each row."""
-        return weights_of(self.block)
+        return self.block.weight_or_ones
 
     @cached_property
     def typical(self) -> Array:
@@ -125,9 +125,8 @@ class Search:
         b = fit.coef[: len(pull)]
         rows = _about(rows, b).weighted_only().offset_removed()
         if pull.all() and (fit.is_free or (np.abs(b) > RUNAWAY * self.typical).any()):
-            values = np.linalg.svd(
-                np.sqrt(weights_of(rows))[:, None] * rows.X.matrix[:, : len(b)] / pull, compute_uv=False
-            )
+            jacobian = np.sqrt(rows.weight_or_ones)[:, None] * rows.X.matrix[:, : len(b)] / pull
+            values = np.linalg.svd(jacobian, compute_uv=False)
             if len(values) < len(b) or values[-1] < SINGULAR * values[0]:
                 raise SolverError(
                     f"The data do not determine b: the Jacobian is singular at {brief(b)}. Either some parameters are "

@@ -128,7 +128,7 @@ def _noise_variance(fit: Fit, data: Dataset) -> tuple[float, str]:
     n, width = fit.context.total_weight, fit.coef.size // len(fit.coef)
     if data.is_signal:
         block = data.rows.collect("").weighted_only().offset_removed()
-        weight = np.ones(block.X.n) if block.weight is None else block.weight
+        weight = block.weight_or_ones
         steps = np.diff(block.y, axis=0).T / np.sqrt(1 / weight[1:] + 1 / weight[:-1])
         variance = (np.median(np.abs(steps - np.median(steps))) / ndtri(0.75)) ** 2
         source = "the median absolute deviation of the signal's differences"

@@ -58,11 +58,11 @@ class Folds:
 
     def notes(self) -> list[str]:
         """Names the formula terms with a level that some fold is scored on but never fitted to."""
-        terms, block = self.sample.data.columns.terms, self.sample.block
-        if terms is None or block is None:
+        columns, block = self.sample.data.columns, self.sample.data.block
+        if columns.terms is None or block is None:
             return []
         X, sides = sp.csc_array(block.X.matrix), [self._sides(fold)[:2] for fold in range(self.splits.count)]
-        coded = {term: X[:, np.flatnonzero(np.array(terms) == term)] for term in dict.fromkeys(terms)}
+        coded = {term: X[:, places] for term, places in columns.by_term().items()}
         patterns = {
             term: part @ np.random.default_rng(0).random(part.shape[1])
             for term, part in coded.items()
@@ -80,9 +80,9 @@ class Folds:
 def _moments_pay(sample: Sample, count: int) -> bool:
     if isinstance(sample, RawSample) or sample.data.is_signal:
         return False
-    if sample.block is None:
+    if sample.data.block is None:
         return True
-    X = sample.block.X
+    X = sample.data.block.X
     tall = X.n * (count - 1) > 2 * count * X.p
     return tall and count <= MOST_FOLDS and count * X.p**2 <= min(8 * X.stored, MOST_GRAM_ENTRIES)
 
@@ -149,7 +149,7 @@ def _score_path(sample: Sample, path: Any, scoring: Scoring, held: Select, test:
 
 
 def _sums(per_row: Any, block: Block, etas: Array) -> tuple[Array, float]:
-    return np.array([block.weigh(per_row(eta, block.y)).sum() for eta in etas]), total_weight(block)[0]
+    return np.array([block.weigh(per_row(eta, block.y)).sum() for eta in etas]), block.total_weight
 
 
 def _squares(path: Any, test: Moments) -> Array | None:

@@ -18,7 +18,7 @@ from scipy.linalg import lapack, solve_triangular
 from cvxreg.arrays import EPS, Array, flat_index
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.data.folds import total_weight
-from cvxreg.data.moments import FAR, measure
+from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block, Rows
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
@@ -31,6 +31,8 @@ from cvxreg.selection.ridge import quadratic_forms, spectra
 
 DEPENDENT = 1e-11
 INTERPOLATED = 1e-9
+MOST_SHARED_COLUMNS = 3000
+"""Up to this many columns in use along a path, one Hessian of squared loss serves all its points."""
 
 
 def degrees_of_freedom(
@@ -52,17 +54,15 @@ def fitted_data(result: Any, X: Any, y: Any, sample_weight: Any, offset: Any, da
     """The validated data, checked against what the result remembers of them."""
     if not isinstance(result, Fit | Path):
         raise InputError(f"The first argument must be a Fit or a Path, not {brief(result)}. Fit the model first.")
-    if (encode := result.context.columns.encode) is not None and not isinstance(X, str | Dataset):
+    model, context = result.model, result.context
+    if (encode := context.columns.encode) is not None and not isinstance(X, str | Dataset):
         X = encode(X)
-    dataset, context = (
-        prepare(result.model.loss, X, y, sample_weight, offset, data, result.model.intercept),
-        result.context,
-    )
+    dataset = prepare(model.loss, X, y, sample_weight, offset, data, model.intercept)
     (weight,) = dataset.rows.total(total_weight)
+    given, fitted = dataset.columns, context.columns
+    renamed = given.names is not None and fitted.names is not None and given.names != fitted.names
     differences = {
-        "columns": dataset.columns.count != context.columns.count
-        or None not in (dataset.columns.names, context.columns.names)
-        and dataset.columns.names != context.columns.names,
+        "columns": given.count != fitted.count or renamed,
         "rows or sample_weight": not np.isclose(weight, context.total_weight, rtol=1e-9, atol=0),
         "offset": dataset.has_offset != context.has_offset,
     }
@@ -94,14 +94,14 @@ def count_freedom(result: Fit | Path, data: Dataset) -> Array:
         return np.array([nullity(face.rows) if face.exact else np.nan for face in faces], float)
     moments = measure(rows, gram=False)
     p = data.columns.count
-    far = moments.mean[:p] ** 2 > FAR * moments.deviation[:p] ** 2
-    origin = moments.mean[:p] * far * model.intercept
+    origin = moments.mean[:p] * moments.far[:p] * model.intercept
     if model.intercept and moments.constant[:p].any():
         origin = np.where(moments.constant[:p], np.nan, origin)
     spread = float(moments.deviation[p:].max())
     used = [np.unique(face.basis.nonzero()[0] // width) for face in faces]
     union = np.unique(np.concatenate(used))
-    shared = _hessian(rows, fits[0], union, origin, spread) if loss.is_squares and len(union) <= 3000 else None
+    shares = loss.is_squares and len(union) <= MOST_SHARED_COLUMNS
+    shared = _hessian(rows, fits[0], union, origin, spread) if shares else None
     values = []
     for fit, face, columns in zip(fits, faces, used, strict=True):
         if shared is None:
@@ -126,7 +126,7 @@ def _hessian(rows: Rows, fit: Fit, columns: Array, origin: Array, spread: float)
 def _block_hessian(
     loss: Loss, coef: Array, intercept: Any, columns: Array, origin: Array, spread: float, block: Block
 ) -> tuple[Array]:
-    eta = block.with_offset(block.X.predict(coef.T).T + intercept)
+    eta = block.linear_predictor(coef, intercept)
     if loss.kinks is None:
         second = loss.derivatives(eta, block.y)[1]
         second = block.weigh(second if np.ndim(second) else np.full(block.X.n, second))

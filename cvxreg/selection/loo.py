@@ -59,7 +59,7 @@ class _OneRow:
         everything = data.rows.collect("Exact leave-one-out")
         block, forms = everything.weighted_only(), quadratic_forms(model, data)
         assert forms is not None and scoring.per_row is not None
-        weight = np.ones(block.X.n) if block.weight is None else block.weight
+        weight = block.weight_or_ones
         target = block.offset_removed().y.reshape(block.X.n, -1)
         model = model if data.intercept else model.replace(intercept=False)
         target = target - model.intercept * np.average(target, 0, weight)

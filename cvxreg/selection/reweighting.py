@@ -68,9 +68,7 @@ class Adaptive(Refit):
         given: Any = self.initial
         if isinstance(given, Model | Refit):
             return given.fit(data).coef
-        if hasattr(given, "iloc") and data.columns.names and set(given.index) == set(data.columns.names):
-            given = given.loc[list(data.columns.names)]
-        coef = numbers(given.coef if isinstance(given, Fit) else given, "initial")
+        coef = numbers(given.coef if isinstance(given, Fit) else data.columns.in_order(given), "initial")
         if coef.shape != data.shape:
             raise InputError(f"initial has shape {coef.shape}, but the coefficients have shape {data.shape}.")
         return coef

@@ -45,7 +45,7 @@ class Spectrum:
         n, p = block.X.n, block.X.p
         require_memory(8.0 * (3 * n * p + 6 * min(n, p) ** 2), "The singular value decomposition of X")
         moments = measure(block, gram=False)
-        root = np.ones(n) if block.weight is None else np.sqrt(block.weight)
+        root = np.sqrt(block.weight_or_ones)
         deviation = moments.deviation[:p]
         Z = (block.X.dense() - moments.mean[:p]) * (deviation > 0) if intercept else block.X.dense()
         Z = Z * root[:, None] / (np.where(deviation > 0, deviation, 1.0) if standardize else 1.0)
@@ -72,8 +72,7 @@ class Spectrum:
 def spectra(model: Any, block: Block, forms: list[Structure], lams: Array) -> Any:
     """For each lambda in turn, a `Spectrum` and the mu at which it is the model's hat matrix."""
     moving, fixed = (form.quadratic_matrix() for form in forms)
-    weight = block.X.n if block.weight is None else block.weight.sum()
-    mu = 2 / (model.loss.factor * model.loss.row_weight(weight))
+    mu = 2 / (model.loss.factor * model.loss.row_weight(block.total_weight))
     shared = None
     for lam in lams:
         if lam > 0 and not fixed.count_nonzero():

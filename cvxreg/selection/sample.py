@@ -33,17 +33,12 @@ class Sample:
     unweighted: bool = False
     """True if the rows are known to have no weights."""
 
-    @property
-    def block(self) -> Block | None:
-        """The rows, if they are in memory."""
-        return self.data.rows if isinstance(self.data.rows, Block) else None
-
     def arguments(self, select: Select | None = None, moments: Moments | None = None) -> dict[str, Any]:
         """What `fit` and `path` take for the selected rows. Rows whose `moments` are known are not gathered."""
         if select is None:
             return {"X": self.data}
         rows = Subset(self.data.rows, select)
-        gather = self.block is not None and moments is None
+        gather = self.data.block is not None and moments is None
         return {"X": replace(self.data, rows=rows.collect("") if gather else rows, moments=moments)}
 
     def predictions(self, path: Any, select: Select, reduce: Callable[[Block, Array], Any]) -> list[Any]:
@@ -56,7 +51,7 @@ class Sample:
 
     def __sizeof__(self) -> int:
         # joblib's Dask backend sends an argument once, and not with every task, only if it reports a large size.
-        return max(8 * self.block.X.stored if self.block else 0, 1 << 20)
+        return max(8 * self.data.block.X.stored if self.data.block else 0, 1 << 20)
 
 
 def _predicted(coefs: Array, intercepts: Array, reduce: Callable[[Block, Array], Any], block: Block) -> Any:
@@ -147,7 +142,7 @@ def in_parallel(
     calls = (delayed(_named)(f"{label} {place}", task, shared, *job) for place, job in enumerate(jobs))
     lazily = getattr(get_active_backend()[0], "supports_return_generator", False)
     with Progress(count, f"{label}s") as progress:
-        for result in Parallel(n_jobs if sample.block else 1, return_as="generator" if lazily else "list")(calls):
+        for result in Parallel(n_jobs if sample.data.block else 1, return_as="generator" if lazily else "list")(calls):
             progress.advance()
             yield result
 

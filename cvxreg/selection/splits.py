@@ -176,8 +176,8 @@ def make_splits(data: Dataset, cv: Any, groups: Any, seed: int, X: Any, y: Any, 
         return _checked(list(cv), data, strata)
     if groups is not None:
         group_index(groups, len(strata))
-    X = X if isinstance(data.rows, Block) and not isinstance(X, Dataset | dict | None) else np.empty((len(strata), 0))
-    y = y if isinstance(data.rows, Block) and data.classes is None and y is not None else strata.clip(0)
+    X = X if data.block and not isinstance(X, Dataset | dict | None) else np.empty((len(strata), 0))
+    y = y if data.block and data.classes is None and y is not None else strata.clip(0)
     try:
         pairs = list(cv.split(X, y, groups))
     except ValueError as error:
