@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array, Shape
+from cvxreg.arrays import Array, Matrix, Shape
 from cvxreg.data.columns import Columns, PerColumn, per_column, per_entry
 from cvxreg.errors import InfeasibleError, InputError
 from cvxreg.parts import Part, brief, call_user, latex_number, latex_text, matrix, numbers
@@ -19,10 +19,12 @@ from cvxreg.penalties.structure import on_each_output
 class Constraint(Part):
     """A convex set of coefficients. A subclass needs only `expr`."""
 
-    _shortcuts = ("box", "dual")
+    _shortcuts = ("box", "linear", "dual")
 
     box: ClassVar[Any] = None
     """`box(shape)`: the lower and upper limit of each flattened entry, if the set is a box."""
+    linear: ClassVar[Any] = None
+    """`linear(shape)`: A, lower and upper, if the set is lower <= A x <= upper in the flattened entries x."""
     order: ClassVar[Any] = None
     """`order(loss)`: the outputs from lowest to highest, if it keeps their predictions in that order."""
     points: ClassVar[Any] = None
@@ -156,8 +158,13 @@ class LinearConstraint(Constraint):
         rows = (self.A.shape[0], *shape[1:])
         return [per_entry(getattr(self, side), rows, side).ravel() for side in ("lower", "upper")]
 
+    def linear(self, shape: Shape) -> tuple[Matrix, Array, Array]:
+        lower, upper = self._limits(shape)
+        return on_each_output(self.A, shape), lower, upper
+
     def expr(self, b: cp.Expression) -> list[cp.Constraint]:
-        return _between(on_each_output(self.A, b.shape) @ flatten(b), *self._limits(b.shape))
+        A, lower, upper = self.linear(b.shape)
+        return _between(A @ flatten(b), lower, upper)
 
     def dual(self, values: list[Any], shape: Shape) -> Array:
         return _signed_duals(values, *self._limits(shape)).reshape(-1, *shape[1:])

@@ -241,4 +241,4 @@ def to_quantreg(model: Model, y: Any) -> dict[str, Any]:
     net = _Net.of(model, n, [QuantileLoss], "quantreg")
     if net.l2 or model.standardize or not model.intercept:
         raise InputError(f"quantreg's lasso has an intercept, no ridge term and no standardize, unlike {model!r}.")
-    return {"tau": vars(model.loss)["tau"], "method": "lasso", "lambda": 2 * n * net.l1}
+    return {"tau": model.loss.quantile_levels().item(), "method": "lasso", "lambda": 2 * n * net.l1}

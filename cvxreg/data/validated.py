@@ -40,6 +40,13 @@ class Response(Protocol):
 class Unbuilt(ABC):
     """Rows that have yet to be turned into the columns of X."""
 
+    frame: Any
+    """The raw rows, as a fit's `predict` takes them."""
+
+    @abstractmethod
+    def take(self, rows: Any) -> "Unbuilt":
+        """Some of the rows."""
+
     @abstractmethod
     def build(self) -> tuple[Any, Columns, bool]:
         """The matrix, its columns, and whether they were coded to go with an intercept."""

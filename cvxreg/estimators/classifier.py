@@ -14,13 +14,13 @@ from cvxreg.arrays import Array
 from cvxreg.data import inputs
 from cvxreg.errors import InputError
 from cvxreg.estimators.base import Estimator, as_input_errors
-from cvxreg.losses.base import Loss, TwoClassLoss
+from cvxreg.losses import Loss
+from cvxreg.losses.classes import class_index, class_probabilities, decision_scores
 from cvxreg.results import Fit
 
 
 def _gives_probabilities(estimator: Estimator) -> bool:
-    """Whether the loss maps its scores to another scale."""
-    return getattr(type(estimator._loss), "mean", Loss.mean) is not Loss.mean
+    return getattr(estimator._loss, "has_link", False)
 
 
 def _labels(y: Any) -> Array:
@@ -44,7 +44,7 @@ class Classifier(ClassifierMixin, Estimator):
         if labels.dtype.kind == "f":
             with as_input_errors():
                 check_classification_targets(labels)
-        if isinstance(self._loss, TwoClassLoss) and (count := len(Loss.find_classes(self._loss, labels))) > 2:
+        if self._loss.binary and (count := len(Loss.find_classes(self._loss, labels))) > 2:
             raise InputError(
                 f"Only binary classification is supported. y has {count} classes, but {self._loss!r} takes two. "
                 "Use MultinomialLoss, or wrap this classifier in OneVsRestClassifier."
@@ -53,29 +53,23 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _publish(self, fit: Fit) -> None:
         self.classes_ = np.array(fit.classes)
-        self.coef_ = np.atleast_2d(self._contrast(fit.coef).T).copy()
-        self.intercept_ = self._contrast(np.array([fit.intercept])).flatten()
-
-    @staticmethod
-    def _contrast(scores: Array) -> Array:
-        """Two classes share one score: the second's less the first's."""
-        return scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores
+        self.coef_ = np.atleast_2d(decision_scores(fit.coef).T).copy()
+        self.intercept_ = decision_scores(np.array([fit.intercept])).flatten()
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The linear predictor: shape (n,), positive for the second of two classes, or (n, K) for more."""
-        return self._contrast(self._linear_predictor(X, offset))
+        return decision_scores(self._linear_predictor(X, offset))
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The label of the class with the highest score."""
-        scores = self.decision_function(X, offset)
-        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+        eta = self._linear_predictor(X, offset)
+        return self.classes_[class_index(eta)]
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """Each class's probability, in the order of `classes_`. The hinge loss has none."""
         eta = self._linear_predictor(X, offset)
-        chance = self.fit_.model.loss.mean(eta)
-        return np.column_stack([1 - chance, chance]) if chance.ndim == 1 else chance
+        return class_probabilities(self.fit_.model.loss, eta)
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
@@ -90,5 +84,5 @@ class Classifier(ClassifierMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = self._shrinks
-        tags.classifier_tags.multi_class = not isinstance(self._loss, TwoClassLoss)
+        tags.classifier_tags.multi_class = not getattr(self._loss, "binary", False)
         return tags

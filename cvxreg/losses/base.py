@@ -62,6 +62,8 @@ class Loss(Part):
     floor: ClassVar[float | None] = None
     """A lower bound on the loss of any row."""
     classifies: ClassVar[bool] = False
+    binary: ClassVar[bool] = False
+    """Whether it takes exactly two classes."""
     shift_invariant: ClassVar[bool] = False
     """Whether adding one number to all K predictions of a row leaves its loss unchanged."""
 
@@ -106,6 +108,15 @@ class Loss(Part):
     def mean(self, prediction: Array) -> Array:
         """The linear predictor on the scale of the response."""
         return prediction
+
+    @property
+    def has_link(self) -> bool:
+        """Whether `mean` changes the scale. A classification loss then gives probabilities."""
+        return type(self).mean is not Loss.mean
+
+    def averaged(self) -> Self:
+        """This loss as a mean over the rows."""
+        return self._with(reduction="mean")
 
     def start(self, mean: Array, spread: float) -> tuple[Array, float]:
         """A rough constant prediction and the typical size of a change in it, from the mean and spread of y."""
@@ -199,7 +210,7 @@ class Loss(Part):
 class TwoClassLoss(Loss):
     """A loss for two classes, of which the second in sorted order is the positive one."""
 
-    classifies = True
+    classifies = binary = True
 
     def find_classes(self, labels: Array) -> Array:
         classes = super().find_classes(labels)

@@ -96,7 +96,7 @@ class Additive(Part):
         """Learn the bases once and solve along a path. Takes the options of `Model.path`."""
         model, data = self.expand(X, y, sample_weight=sample_weight, offset=offset)
         if options.get("min_ratio") is None:
-            squared = any(getattr(term, "penalty", "roughness") == "roughness" for term in self.terms)
+            squared = any(term.is_quadratic for term in self.terms)
             options["min_ratio"] = SMOOTHING_RANGE if squared else SMOOTHING_RANGE**0.5
         return model.path(data, **options)
 

@@ -102,12 +102,10 @@ def prediction_interval(
     weight = None if weight is None else inputs.as_weights(weight, len(values))
     shift = None if shift is None else inputs.as_offset(shift, len(values))
     train, held = _split(np.ones(len(values), bool) if weight is None else weight > 0, calibration, min(tails), seed)
-    rest = {
-        name: each if each is None else each[train] for name, each in (("sample_weight", weight), ("offset", shift))
-    }
+    rest = {"sample_weight": take_rows(weight, train), "offset": take_rows(shift, train)}
     try:
-        fit = model.fit(table.take(train) if isinstance(X, str) else take_rows(table, train), values[train], **rest)
-        lower, upper = _outer(fit, take_rows(raw, held), None if shift is None else shift[held]).T
+        fit = model.fit(take_rows(table, train), values[train], **rest)
+        lower, upper = _outer(fit, take_rows(raw, held), take_rows(shift, held)).T
     except InputError:
         # All rows fail in the same way, and then the message counts rows as the caller does.
         model.fit(X, y, **given)

@@ -45,6 +45,11 @@ class Spline(Smooth):
             raise InputError("A step function cannot be convex or concave. Use degree=1 or more.")
 
     @property
+    def is_quadratic(self) -> bool:
+        """Whether the term's penalty is a sum of squares."""
+        return self.penalty == "roughness"
+
+    @property
     def _degree(self) -> int:
         return self.degree if self.degree is not None else 1 if self.penalty == "tv" else 3
 

@@ -63,9 +63,14 @@ class Smooth(Part):
     @property
     def shapes(self) -> tuple[str, ...]:
         """The shapes asked for."""
-        return (
-            () if self.shape is None else tuple(self.shape) if isinstance(self.shape, list | tuple) else (self.shape,)
-        )
+        if self.shape is None:
+            return ()
+        return tuple(self.shape) if isinstance(self.shape, list | tuple) else (self.shape,)
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the term's penalty is a sum of squares."""
+        return True
 
     def learn(self, values: Array, weight: Array) -> Basis:
         """The basis for these values of the term's columns, none of them constant, and these positive weights."""

@@ -6,10 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxreg.arrays import Array, Matrix
-from cvxreg.constraints import LinearConstraint
 from cvxreg.errors import InputError
 from cvxreg.penalties import Budget
-from cvxreg.penalties.structure import Structure, on_each_output
+from cvxreg.penalties.structure import Structure
 from cvxreg.results import Fit
 from cvxreg.selection.pattern import Sizes, merge_ties, reaches, structure_of, units_of
 
@@ -52,9 +51,9 @@ def face_of(fit: Fit) -> Face:
     for constraint in (each.bind(fit.context.columns) for each in model.constraints if not isinstance(each, Budget)):
         if constraint.box is not None:
             zero |= (fit.coef.ravel() == np.array(constraint.box(shape))).any(0)
-        elif isinstance(constraint, LinearConstraint):
-            A = sp.csr_array(on_each_output(constraint.A, shape) @ sp.diags_array(1 / units))
-            lower, upper = constraint._limits(shape)
+        elif constraint.linear is not None:
+            A, lower, upper = constraint.linear(shape)
+            A = sp.csr_array(A @ sp.diags_array(1 / units))
             rows.append(A[reaches(A, theta, lower) | reaches(A, theta, upper) | (lower == upper)])
         else:
             raise InputError(UNKNOWN.format(repr(constraint)))

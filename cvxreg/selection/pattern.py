@@ -1,7 +1,6 @@
 """Where a fit sits on the kinks of its penalty: its zeros, its fused neighbours and the directions left free."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -38,8 +37,7 @@ def reaches(rows: Matrix, x: Array, limit: Any = 0.0) -> Array:
     return np.abs(rows @ x - limit) <= ON_KINK * (abs(rows) @ np.abs(x))
 
 
-@dataclass(frozen=True)
-class Sizes:
+class Sizes(NamedTuple):
     """The size of each absolute value and norm in a `Structure`. Those at their kink are exactly 0."""
 
     entries: Array

@@ -7,9 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxreg.data.dataset import Dataset
-from cvxreg.errors import InputError
 from cvxreg.model import Model
-from cvxreg.parts import number
+from cvxreg.parts import share
 from cvxreg.results import Fit
 from cvxreg.selection.pattern import Sizes, units_of
 from cvxreg.selection.refit import PointwiseRefit, holding
@@ -24,8 +23,7 @@ class Relaxed(PointwiseRefit):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 <= number(self.phi, "phi") <= 1:
-            raise InputError(f"phi is {self.phi}, but must lie between 0 and 1.")
+        share(self.phi, "phi")
 
     def _refit(self, start: Fit, data: Dataset, settings: dict[str, Any]) -> Fit:
         shape, model = start.coef.shape, start.model

@@ -49,7 +49,7 @@ class Adaptive(Refit):
         assert moving is not None
         form = reweightable(self.model, context, data.shape)
         sizes = Sizes.of(form, self._initial(data, context.n_rows).ravel() * units_of(context, data.shape))
-        multiples = Sizes(*(np.where(each > 0, each, 1.0) ** -self.power for each in vars(sizes).values()))
+        multiples = Sizes(*(np.where(each > 0, each, 1.0) ** -self.power for each in sizes))
         model = _with_moving(self.model, Reweighted.of_multiples(moving, form, multiples))
         held = holding(*sizes.held(form), context, data.shape)
         return model.replace(constraints=[*model.constraints, *held]).path(data, **options)
@@ -116,7 +116,7 @@ class Concave(PointwiseRefit):
 
         def judge(fit: Fit, used: Array) -> tuple[Array, float]:
             """The multiples that this fit calls for, and its nonconvex objective."""
-            sizes = np.concatenate(list(vars(Sizes.of(form, fit.coef.ravel() * units)).values()))
+            sizes = np.concatenate(Sizes.of(form, fit.coef.ravel() * units))
             ratio = np.divide(sizes, levels, out=np.zeros_like(sizes), where=levels > 0)
             return self._slope(ratio), fit.objective + levels**2 @ (self._value(ratio) - used * ratio)
 

@@ -90,7 +90,7 @@ def take_rows(values: Any, index: Array) -> Any:
     if values is None or np.isscalar(values):
         return values
     if isinstance(values, Unbuilt):
-        return values.take(index)  # type: ignore[attr-defined]
+        return values.take(index)
     if hasattr(values, "iloc"):
         return values.iloc[index]
     if hasattr(values, "columns"):

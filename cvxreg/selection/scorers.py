@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from cvxreg.arrays import Array
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
-from cvxreg.selection.splits import class_index
+from cvxreg.losses.classes import class_index, class_probabilities, decision_scores
 
 
 class _Response(RegressorMixin, BaseEstimator):
@@ -31,12 +31,12 @@ class _Decision(ClassifierMixin, BaseEstimator):
         return self.classes[class_index(eta)]
 
     def decision_function(self, eta: Array) -> Array:
-        return eta[:, 1] - eta[:, 0] if eta.shape[1:] == (2,) else eta
+        return decision_scores(eta)
 
     def predict_proba(self, eta: Array) -> Array:
-        if type(self.loss).mean is Loss.mean:
+        if not self.loss.has_link:
             raise InputError(f"scoring needs probabilities, which {self.loss!r} does not give. Use another score.")
-        return self.loss.mean(eta[:, None] * [-1, 1] if eta.ndim == 1 else eta)
+        return class_probabilities(self.loss, eta)
 
 
 def score_with(scorer: Any, loss: Loss, classes: Array | None, eta: Array, y: Array, **weights: Array) -> float:

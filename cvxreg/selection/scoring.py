@@ -11,8 +11,8 @@ import numpy as np
 from cvxreg.arrays import Array, by_row
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss
+from cvxreg.losses.classes import class_index
 from cvxreg.parts import brief
-from cvxreg.selection.splits import class_index
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def make_scoring(scoring: Any, loss: Loss, classes: Array | None, outputs: tuple
 
 def _by_loss(scoring: Loss, loss: Loss, classes: Array | None, outputs: tuple[int, ...]) -> Scoring:
     finish = lambda mean: scoring.finish(mean)[0]
-    name = f"mean {scoring._with(reduction='mean')!r}"
+    name = f"mean {scoring.averaged()!r}"
     alike = type(scoring) is type(loss) and scoring.outputs(np.zeros((1, *outputs))) == outputs
     if scoring is loss or alike or (scoring.is_squares and loss.is_squares):
         return Scoring(name, scoring.value, finish, is_squares=scoring.is_squares)

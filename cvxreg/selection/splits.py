@@ -15,6 +15,7 @@ from cvxreg.data.dataset import Dataset
 from cvxreg.data.folds import Select, positions, rows_at
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
+from cvxreg.losses.classes import class_index
 from cvxreg.parts import brief
 
 
@@ -32,11 +33,6 @@ class Splits(ABC):
     @abstractmethod
     def test(self, fold: int) -> Select:
         """The rows of positive weight that a fold is scored on."""
-
-
-def class_index(y: Array) -> Array:
-    """Each row's position among the classes, from the encoded labels."""
-    return y.argmax(1) if y.ndim == 2 else (y > 0).astype(np.intp)
 
 
 def _strata(classifies: bool, block: Block) -> Array:

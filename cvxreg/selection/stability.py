@@ -123,8 +123,16 @@ def stability_selection(
         times += chosen
         unions += np.logical_or.accumulate(chosen[:, candidates]).sum(1) / count
     end = len(grid) if lams is not None else max(int(np.searchsorted(unions, most, "right")), 1)
-    found = (path[0].labels()[0], grid[:end], times[:end] / count, float(threshold), count, float(unions[end - 1]))
-    return Stability(model, *found, int(candidates.sum()))
+    return Stability(
+        model,
+        names=path[0].labels()[0],
+        lams=grid[:end],
+        frequencies=times[:end] / count,
+        threshold=float(threshold),
+        n_subsamples=count,
+        mean_selected=float(unions[end - 1]),
+        candidates=int(candidates.sum()),
+    )
 
 
 def _support(path: Any) -> Array:

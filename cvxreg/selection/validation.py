@@ -92,4 +92,4 @@ def compare_models(
 
 def _identity(loss: Loss) -> Hashable:
     """Equal for losses that give the same scores. Different functions may print alike."""
-    return repr(loss._with(reduction="mean")), *filter(callable, vars(loss).values())
+    return repr(loss.averaged()), *filter(callable, vars(loss).values())
