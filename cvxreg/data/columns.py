@@ -1,6 +1,7 @@
 """The columns of X: their names, and how arguments that refer to them are resolved."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, KeysView, Mapping, ValuesView
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -114,6 +115,11 @@ def _unspaced(label: Hashable) -> str:
 def _is_named(values: Any) -> bool:
     """Whether this is a pandas Series whose index is more than its positions."""
     return hasattr(values, "iloc") and values.ndim == 1 and list(values.index) != list(range(len(values)))
+
+
+def private_columns(wanted: Any) -> Any:
+    """A copy of an argument that names columns. It can be read many times, and the caller cannot change it."""
+    return list(wanted) if isinstance(wanted, Iterator | KeysView | ValuesView) else copy(wanted)
 
 
 def per_column(values: PerColumn, argument: str, *, least: float = -np.inf, infinite: bool = False) -> PerColumn:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxreg.arrays import Array, Shape, flat_index
 from cvxreg.cones.compile import Declared
-from cvxreg.data.columns import Columns
+from cvxreg.data.columns import Columns, private_columns
 from cvxreg.errors import InputError
 from cvxreg.parts import brief, latex_number, matrix, number
 from cvxreg.penalties.base import Evaluator, Penalty, Prox, Split
@@ -201,6 +201,10 @@ class On(Wrapper):
     """`penalty.on(columns)`."""
 
     columns: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(columns=private_columns(self.columns))
 
     def bind(self, columns: Columns) -> Self:
         places = columns.locate(self.columns, "The argument of .on")

@@ -33,8 +33,8 @@ class TotalVariation(Penalty):
     def __post_init__(self) -> None:
         if not isinstance(self.order, Integral) or self.order < 1:
             raise InputError(f"order is {self.order!r}, but must be a whole number of at least 1.")
-        if self.edges is not None and not isinstance(self.edges, np.ndarray):
-            self._set(edges=list(self.edges))
+        if self.edges is not None:
+            self._set(edges=self.edges.copy() if isinstance(self.edges, np.ndarray) else list(self.edges))
 
     def bind(self, columns: Columns) -> Self:
         if self.edges is None:

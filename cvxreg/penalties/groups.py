@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from cvxreg.arrays import Array, Shape, flat_index
 from cvxreg.cones.checked import minimize_auxiliary
 from cvxreg.cones.compile import Declared, compile_function
-from cvxreg.data.columns import Columns
+from cvxreg.data.columns import Columns, private_columns
 from cvxreg.errors import InputError
 from cvxreg.parts import brief, numbers
 from cvxreg.penalties.base import Penalty
@@ -40,6 +40,15 @@ def resolve_groups(groups: Any, columns: Columns) -> dict[Hashable, Array]:
     if not found:
         raise InputError("groups is empty. Give at least one group.")
     return found
+
+
+def _private(groups: Any) -> Any:
+    """A copy that the caller's later changes do not reach."""
+    if isinstance(groups, Mapping):
+        return {label: private_columns(members) for label, members in groups.items()}
+    if isinstance(groups, list | tuple | Iterator):
+        return [private_columns(members) for members in groups]
+    return private_columns(groups)
 
 
 def _locate(members: Any, label: Hashable, columns: Columns) -> Array:
@@ -82,12 +91,13 @@ class Grouped(Penalty):
     nonnegative = True
 
     def __post_init__(self) -> None:
-        if isinstance(self.groups, Iterator):
-            self._set(groups=list(self.groups))
+        self._set(groups=_private(self.groups))
         if isinstance(self.weights, str):
             if self.weights != "sqrt_size":
                 raise InputError(f'weights is {self.weights!r}, but must be numbers or "sqrt_size".')
-        elif self.weights is not None and not isinstance(self.weights, Mapping):
+        elif isinstance(self.weights, Mapping):
+            self._set(weights=dict(self.weights))
+        elif self.weights is not None:
             self._set(weights=numbers(self.weights, "The groups' weights", least=0))
 
     def bind(self, columns: Columns) -> Self:
