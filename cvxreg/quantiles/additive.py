@@ -87,6 +87,10 @@ class Additive(Part):
         """A copy with some arguments changed."""
         return dataclasses.replace(self, **changes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The linear part travels as a `Model`, which pickles even if it holds lambdas.
+        return _restore, (type(self), self._linear_model(), self.terms, self.linear)
+
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None, **options: Any) -> Fit:
         """Learn the bases and solve. Takes the options of `Model.fit`."""
         model, data = self.expand(X, y, sample_weight=sample_weight, offset=offset)
@@ -173,3 +177,8 @@ class Additive(Part):
         if self.linear is None:
             return np.setdiff1d(np.arange(raw.count), taken)
         return raw.locate(self.linear, "linear") if np.size(self.linear) else np.zeros(0, int)
+
+
+def _restore(cls: type[Additive], model: Model, terms: Any, linear: Any) -> Additive:
+    arguments = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+    return cls(terms=terms, linear=linear, **arguments)

@@ -16,7 +16,7 @@ from cvxreg.parts import brief, number
 from cvxreg.results import Fit
 from cvxreg.results.inference import tail_of
 from cvxreg.results.table import Displayed, Table
-from cvxreg.selection.sample import take_rows
+from cvxreg.selection.sample import generator, take_rows
 
 HELD_OUT = 0.25
 ROUNDING = 1e-9
@@ -143,7 +143,7 @@ def _split(present: Array, calibration: Any, tail: float, seed: Any) -> tuple[Ar
             raise InputError(f"calibration is {calibration}, but a fraction must lie strictly between 0 and 1.")
         count = round(len(rows) * (calibration or HELD_OUT))
         count = count if calibration else max(count, min(needed, len(rows) // 2))
-        held = np.sort(np.random.default_rng(seed).permutation(rows)[:count])
+        held = np.sort(generator(seed).permutation(rows)[:count])
     if not needed <= len(held) < len(rows):
         raise InputError(
             f"A tail of {tail:g} needs {needed} calibration rows and others to fit, but {len(held)} of {len(rows)} "

@@ -16,7 +16,7 @@ from cvxreg.results import Fit
 from cvxreg.results.inference import Inference, tail_of
 from cvxreg.results.prediction import linear_predictor
 from cvxreg.results.table import Displayed, Table
-from cvxreg.selection.sample import Sample, in_parallel
+from cvxreg.selection.sample import Sample, generator, in_parallel
 
 MOST_DRAWS = 50
 
@@ -88,9 +88,7 @@ def bootstrap(
         raise InputError("X is rank deficient, so its coefficients have no standard errors. Drop redundant columns.")
     # Every task gets this one object, so that joblib's Dask backend scatters it once.
     sample = Sample(replace(dataset, rows=block, moments=None))
-    jobs = (
-        (fit.model, method, fit.is_free and fit.rank, rng) for rng in np.random.default_rng(seed).spawn(n_resamples)
-    )
+    jobs = ((fit.model, method, fit.is_free and fit.rank, rng) for rng in generator(seed).spawn(n_resamples))
     results = in_parallel(_refit, sample, jobs, n_resamples, n_jobs, "resample")
     replicates, redrawn = zip(*results, strict=True)
     notes = [f"{sum(redrawn)} resamples left a coefficient undetermined, and were drawn again."] * any(redrawn)

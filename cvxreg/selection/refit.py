@@ -16,7 +16,7 @@ from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError, UnboundedError
 from cvxreg.losses import Loss
 from cvxreg.model import Model
-from cvxreg.parts import brief
+from cvxreg.parts import Part, brief
 from cvxreg.penalties import Penalty
 from cvxreg.penalties.groups import sum_of_norms
 from cvxreg.penalties.norms import flatten
@@ -41,7 +41,7 @@ def reweightable(model: Any, context: Context, shape: Shape) -> Structure:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Refit(ABC):
+class Refit(Part, ABC):
     """An estimator made of several convex fits. Like a model, it holds no data and can be cross-validated."""
 
     model: Model

@@ -127,6 +127,14 @@ def aligned_groups(groups: Any, X: Any, y: Any, data: Any) -> Any:
     return groups
 
 
+def generator(seed: Any) -> np.random.Generator:
+    """The random numbers that the argument `seed` stands for."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"seed is {brief(seed)}, but must be a whole number of at least 0, or a Generator.") from None
+
+
 def in_parallel(
     task: Callable[..., Any],
     sample: Sample,
