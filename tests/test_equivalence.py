@@ -189,3 +189,9 @@ def test_a_curve_over_budgets_and_claimed_pairs():
 def test_bad_arguments(model, options, message):
     with pytest.raises(cr.InputError, match=message):
         verify_equivalence(model, X, y, **options)
+
+
+@pytest.mark.parametrize("loss", [cr.QuantileLoss(0.3), cr.ExpectileLoss(0.2)])
+def test_holds_for_a_constant_response(loss):
+    report = verify_equivalence(cr.lasso(0.1, loss=loss), X, np.full(len(y), 14.62))
+    assert report.holds and report.t == 0

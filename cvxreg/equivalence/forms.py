@@ -55,9 +55,13 @@ class Forms:
 
     @cached_property
     def null_loss(self) -> float:
-        """The size of the loss with all coefficients 0, which gives a unit even where the fit is perfect."""
+        """The size of the loss with all coefficients 0, which gives a unit even where the fit is perfect.
+
+        A constant y has no unit of its own, and gets 1.
+        """
         with suppress(CvxregError):
-            return abs(self.penalized.replace(penalty=None, constraints=[Bounds(0, 0)]).fit(self.data).loss_value)
+            null = self.penalized.replace(penalty=None, constraints=[Bounds(0, 0)]).fit(self.data)
+            return abs(null.loss_value) or 1.0
         return 0.0
 
     @cached_property
