@@ -167,3 +167,20 @@ def test_a_cone_solver_is_right_or_declines_on_nearly_dependent_columns(degree, 
     assert model.fit(X, y).objective == pytest.approx(expected, rel=1e-7)
     with contextlib.suppress(cr.SolverError):
         assert model.fit(X, y, solver=solver).objective == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_a_cap_on_memory_gives_a_refusal_and_not_a_crash():
+    code = """
+import resource, cvxpy as cp, numpy as np, psutil, cvxreg as cr
+X = np.random.default_rng(0).standard_normal((100_000, 100))
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9,) * 2)
+try:
+    cr.Model(cr.CustomLoss(lambda eta, y: cp.abs(y - eta))).fit(X, X[:, 0])
+except cr.InputError as error:
+    print(error)
+"""
+    assert (
+        "needs an estimated 3.3 GB"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    )

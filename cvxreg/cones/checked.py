@@ -1,6 +1,6 @@
 """Solve a cone program and prove it: rescale, solve, polish, check, and try again differently if need be."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import cvxpy as cp
@@ -13,7 +13,7 @@ from cvxreg.cones.kinks import snap
 from cvxreg.cones.polish import EXACT, SLACK, TIGHT, Point, Polisher, dual_sizes, guess_states
 from cvxreg.cones.program import NONNEG, PSD, SOC, ZERO, Cones, Entries, Program, stack
 from cvxreg.cones.residual import residual
-from cvxreg.cones.scaling import Scaled, affordable_sizes, natural_sizes, rescale
+from cvxreg.cones.scaling import Scaled, affordable_sizes, natural_sizes, rescale, sizes_near
 from cvxreg.errors import SolverError
 from cvxreg.memory import require_memory
 
@@ -58,6 +58,8 @@ class Units:
     """The rows that are budgets."""
     plain_rows: int = 0
     """How many leading rows put no kink on the coefficients."""
+    rejects: Callable[[Array], bool] | None = None
+    """A test of a solution on a scale that only the caller knows."""
 
 
 def solve_checked(
@@ -135,9 +137,9 @@ class _Search:
         if (self.first.size != self.natural.size).any():
             yield rescale(program, self.natural.size, unit), solver, TIGHT_ACCURACY
         size = self.first.size
-        for _ in range(3):
+        for _ in range(4):
             if self.rough is not None and np.abs(self.rough / size).max() < 1e50:
-                size = np.maximum(np.abs(self.rough), 1e-3 * size)
+                size = sizes_near(program, self.natural, np.maximum(np.abs(self.rough), 1e-4 * size), self.units.limits)
                 yield rescale(program, size, unit, self.rough), solver, TIGHT_ACCURACY
         if solver is None and backends.ENDED in self.statuses and not self.draft and program.m <= LARGE_PROGRAM:
             for name in FALLBACKS:
@@ -160,6 +162,8 @@ class _Search:
             if snapped.error <= self.tol:
                 x, point, polished = on_kinks, snapped, True
         self.least = min(self.least, point.error)
+        if point.error <= self.tol and not self.draft and self.units.rejects and self.units.rejects(x):
+            return
         rank = (not polished, point.error)
         if point.error <= self.tol and (self.best is None or rank < (not self.best.polished, self.best.error)):
             y, value = scaled.restore_duals(point.y), self.program.value(x)

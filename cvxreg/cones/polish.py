@@ -17,6 +17,7 @@ from cvxreg.cones.saddle import Saddle
 SLACK, TIGHT, CURVED = range(3)
 """A cone's state: no multiplier; all its rows at 0; on the smooth part of its boundary."""
 EXACT = 1e-13
+FAINT = 1e-5
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Polisher:
         changes: list[int] = []
         for count in range(rounds):
             try:
-                x, y = self._step(program, x, y, slack, state, sizes)
+                x, y = self._step(program, x, y, slack, state, sizes, shrunk)
             except RuntimeError:  # qdldl met a zero pivot
                 break
             slack, previous = program.slack(x), state
@@ -95,7 +96,7 @@ class Polisher:
         return best
 
     def _step(
-        self, program: Program, x: Array, y: Array, slack: Array, state: Array, sizes: Array
+        self, program: Program, x: Array, y: Array, slack: Array, state: Array, sizes: Array, shrunk: Array
     ) -> tuple[Array, Array]:
         """One step of sequential quadratic programming on the guessed face.
 
@@ -117,9 +118,23 @@ class Polisher:
 
         y = y * (kept & ~tail)
         entries = program.A.val * kept[program.A.row]
+        entries = np.concatenate([entries, -normal[self.through] * entries[self.source]])
+        unit = self._units(program, y, kept, shrunk)
+        P, rows, n = program.P, self.rows, program.n
         self.system.set_values(
-            program.P.val, np.concatenate([entries, -normal[self.through] * entries[self.source]]), give
+            P.val * unit[P.row] * unit[P.col], entries * unit[rows.col] * unit[n + rows.row], give * unit[n:] ** 2
         )
-        rhs = np.concatenate([-program.force(x, mixed(y)), kept * mixed(slack)])
-        step = self.system.solve(rhs, max(1e-16, 1e-13 * sqrt(rhs @ rhs)))
-        return x + step[: program.n], kept * mixed(y + step[program.n :])
+        rhs = unit * np.concatenate([-program.force(x, mixed(y)), kept * mixed(slack)])
+        step = unit * self.system.solve(rhs, max(1e-16, 1e-13 * sqrt(rhs @ rhs)))
+        return x + step[:n], kept * mixed(y + step[n:])
+
+    def _units(self, program: Program, y: Array, kept: Array, shrunk: Array) -> Array:
+        """Scales for the unknowns, so that variables on which only faint forces act are still placed exactly."""
+        A, P, n = program.A, program.P, program.n
+        own = np.where(np.arange(n) < program.shared, shrunk, np.where(program.q != 0, np.abs(program.q), 1.0))
+        if own.min() > FAINT:
+            return np.ones(n + program.m)
+        force = np.maximum(own, max_by(A.col, np.abs(A.val * y[A.row]), n))
+        force = np.maximum(force, max_by(P.row, np.abs(P.val), n)).clip(1e-30, 1.0)
+        row = 1 / max_by(A.row, np.abs(A.val) / force[A.col], program.m).clip(1.0, None)
+        return np.sqrt(np.concatenate([1 / force, np.where(kept & (program.cones.kind < SOC), row, 1.0)]))

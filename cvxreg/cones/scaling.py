@@ -50,13 +50,21 @@ def affordable_sizes(program: Program, natural: Sizes, unit: float, limits: Arra
     price = np.maximum(np.abs(program.q) / (AFFORDABLE * unit), np.sqrt(np.abs(curvature) / (AFFORDABLE * unit)))
     price[: program.shared] = np.sqrt(np.abs(curvature[: program.shared]) / (AFFORDABLE * unit))
     if len(limits):
-        limited = np.isin(A.row, limits)
-        budget = A.where(limited & (program.b[A.row] > 0) & (A.col >= program.shared))
+        budget = A.where(np.isin(A.row, limits) & (program.b[A.row] > 0) & (A.col >= program.shared))
         price = np.maximum(price, max_by(budget.col, np.abs(budget.val) / program.b[budget.row], program.n))
-        A = A.where(~limited)
     size = natural.size / np.maximum(1.0, price * natural.size)
-    if (size == natural.size).all():
-        return size
+    return size if (size == natural.size).all() else _pushed_back(program, natural, size, limits)
+
+
+def sizes_near(program: Program, natural: Sizes, seen: Array, limits: Array) -> Array:
+    """The sizes `seen` in a rough solution, except that a coefficient keeps all the room that its rows leave it."""
+    size = np.where(natural.depth > 0, seen, natural.size)
+    return np.maximum(_pushed_back(program, natural, size, limits), seen)
+
+
+def _pushed_back(program: Program, natural: Sizes, size: Array, limits: Array) -> Array:
+    """Shrink each variable to what the deeper variables in its rows allow."""
+    A = program.A.where(~np.isin(program.A.row, limits))
     cone, weight, count = program.cones.index[A.row], np.abs(A.val), len(program.cones.starts)
     constant = max_by(program.cones.index, np.abs(program.b), count)
     depth = natural.depth[A.col]

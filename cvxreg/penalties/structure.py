@@ -84,7 +84,7 @@ class Structure:
     @property
     def is_quadratic(self) -> bool:
         """Whether it is `quadratic_matrix` alone."""
-        return self.is_polyhedral_quadratic and self.rows is None and not np.any(self.l1)
+        return self.is_polyhedral_quadratic and self.rows is None and not np.count_nonzero(self.l1)
 
     def l1_matrix(self) -> Matrix:
         """D such that the absolute-value terms are |Dx|_1."""

@@ -30,6 +30,8 @@ def require_trustworthy(problem: Problem, found: Found, points: Points) -> None:
     regularizer, objective = problem.regularizer, problem.objective
     if regularizer.overspent(found.coefs, points):
         raise Unsolved("The solution exceeds a budget")
+    if regularizer.constraints and np.isfinite(regularizer.box).all():
+        return
     for place in np.flatnonzero(found.errors > 1e-13):
         one = found[place : place + 1]
         cost = abs(regularizer.values(one.coefs)[0] @ strengths_of(points.one(place), one.multipliers)[0])

@@ -120,7 +120,16 @@ def _search(problem: Problem) -> Top:
         return Top(0.0, True)
     passed = [low]
     for _ in range(40):
-        above = probe(problem, high.lam * STRIDE)
+        if (
+            moves[-1] > 100 and len(moves) > 2 and moves[-1] > moves[-2] > moves[-3]
+        ):  # a barrier such as -log(b) drives the fit away for ever
+            return Top(passed[-1].lam, False)
+        try:
+            above = probe(problem, high.lam * STRIDE)
+        except SolverError:
+            if moves[-1] > NEARLY_NULL:
+                raise
+            break
         moves.append(_distance(problem, high, above))
         if not moves[-1]:
             return Top(_close_in(problem, passed[-1], high) * JUST_ABOVE, True)

@@ -179,7 +179,9 @@ def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:
         products = moments.gram if model.intercept else moments.gram + moments.weight * mean * mean[:, None]
         delicate |= not model.intercept and bool((mean**2 > FAR * deviation**2).any())
         known = {"gram": products[:p, :p], "pull": products[p:, :p], "delicate": delicate}
-        compressed = block is None or (moments.count > 2 * p and (moments.count * p > WORTH_COMPRESSING or delicate))
+        compressed = block is None or (
+            moments.count > 2 * p and (moments.count * p * (1 + 3 * many) > WORTH_COMPRESSING or delicate)
+        )
     if compressed:
         root = _uncentre(root, moments, model.intercept)
         seen: Rows = Block(Dense(np.ascontiguousarray(root[:, :p])), root[:, p:].reshape(-1, *data.outputs))

@@ -49,7 +49,7 @@ BEYOND_CACHE = 1_000_000
 
 def solve_points(problem: Problem, points: Points, solver: str, tol: float | None) -> Iterator[tuple[Found, str]]:
     """Checked solutions in order, each batch with its route. A route that fails hands the rest to the next."""
-    failures: list[Exception] = []
+    failures: dict[str, Exception] = {}
     for route in _routes(problem, points, solver, tol):
         try:
             for found in route.follow(points):
@@ -59,17 +59,18 @@ def solve_points(problem: Problem, points: Points, solver: str, tol: float | Non
                 yield found, " > ".join(("compressed rows",) * problem.compressed + route.route)
             return
         except (Unsolved, TooLarge) as error:
-            failures.append(error)
+            failures[" > ".join(route.route)] = error
     in_memory = problem.objective.block is not None
-    last = next((each for each in reversed(failures) if in_memory or isinstance(each, Unsolved)), failures[-1])
+    errors = list(failures.values())
+    last = next((each for each in reversed(errors) if in_memory or isinstance(each, Unsolved)), errors[-1])
     if not isinstance(last, Unsolved):
         raise last
     diagnose.require_feasible(problem, points.one(0))
     if in_memory:
         diagnose.require_no_separation(problem, points.one(0))
     diagnose.require_bounded(problem, last)
-    reasons = ". ".join(dict.fromkeys(str(error).rstrip(".") for error in failures))
-    advice = "Try a looser tol, or remove nearly duplicate columns" if solver == "auto" else 'Try solver="auto"'
+    reasons = ". ".join(f"[{route}] {str(error).rstrip('.')}" for route, error in failures.items())
+    advice = "Try standardize=True or a looser tol" if solver == "auto" else 'Try solver="auto"'
     raise SolverError(f"No answer passed the optimality check at lam={points.lams[0]:g}. {reasons}. {advice}.")
 
 

@@ -73,7 +73,11 @@ class Conic(Inner):
         own, limits = self._program(point)
         growth = forced_growth(own, sizes)
         unit *= growth ** (2 if len(loss.P.val) else 1)
-        units = Units(sizes * growth, unit, loss.m + limits[limits >= 0], loss.m)
+
+        def overspends(x: Array) -> bool:
+            return self.entries is None and self.regularizer.overspent(x[None, : loss.shared], point)
+
+        units = Units(sizes * growth, unit, loss.m + limits[limits >= 0], loss.m, overspends)
         tol = max(self.tol, draft)
         answer = solve_checked(stack([loss, own]), units, tol, solver=self.solver, start=start, draft=draft > 0)
         y = answer.y[loss.m :]
