@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from cvxreg.arrays import Array
-from cvxreg.data.moments import FAR, Moments, responses
+from cvxreg.data.moments import Moments, responses
 from cvxreg.data.rows import Block, Rows
 
 WELL_CONDITIONED = 1e-6
@@ -29,8 +29,7 @@ def factor(moments: Moments, rows: Rows) -> tuple[Array, bool]:
     if delicate:
         values, vectors = np.linalg.eigh(gram)
         thin = values < 100 * WELL_CONDITIONED
-        far = moments.weight * moments.mean**2 > FAR * moments.squares
-        measured = partial(_thin_products, directions=vectors[:, thin].T * inverse, mean=moments.mean, far=far)
+        measured = partial(_thin_products, directions=vectors[:, thin].T * inverse, mean=moments.mean, far=moments.far)
         across, within = rows.total(measured)
         # A block Cholesky factor in the eigenbasis, with the thin block's Schur complement as measured.
         thick = np.sqrt(values[~thin])[:, None]

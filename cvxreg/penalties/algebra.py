@@ -1,6 +1,6 @@
 """Sums, multiples and maps of penalties. Each derives its capabilities from those of its parts."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Self
@@ -75,6 +75,12 @@ class Sum(Penalty):
         moving, fixed = zip(*(term.split() for term in self.terms), strict=True)
         return add_up(moving), add_up(fixed)
 
+    def summands(self) -> list[tuple[float, Penalty]]:
+        return [each for term in self.terms for each in term.summands()]
+
+    def column_groups(self) -> dict[Hashable, Array]:
+        return next(filter(None, (term.column_groups() for term in self.terms)), {})
+
     def latent_parts(self, coef: Array) -> Iterator[Array]:
         return (part for term in self.terms for part in term.latent_parts(coef))
 
@@ -129,6 +135,9 @@ class Wrapper(Penalty):
     def split(self) -> Split:
         moving, fixed = (None if each is None else self._with(penalty=each) for each in self.penalty.split())
         return moving, fixed
+
+    def column_groups(self) -> dict[Hashable, Array]:
+        return self.penalty.column_groups()
 
     def latent_parts(self, coef: Array) -> Iterator[Array]:
         return self.penalty.latent_parts(coef)
@@ -187,6 +196,9 @@ class Scaled(Wrapper):
         evaluate = self.penalty.evaluator(shape)
         return lambda coef: self.strength * evaluate(coef)
 
+    def summands(self) -> list[tuple[float, Penalty]]:
+        return [(self.strength * strength, each) for strength, each in self.penalty.summands()]
+
     def latex(self, b: str) -> str:
         inner = self.penalty.latex(b)
         compound = " + " in inner or inner[0].isdigit()
@@ -234,6 +246,9 @@ class On(Wrapper):
         evaluate = self.penalty.evaluator(self._inner(shape))
         return lambda coef: evaluate(coef[self.columns])
 
+    def column_groups(self) -> dict[Hashable, Array]:
+        return {label: self.columns[places] for label, places in self.penalty.column_groups().items()}
+
     def latent_parts(self, coef: Array) -> Iterator[Array]:
         return (self._placed(part, np.zeros_like(coef)) for part in self.penalty.latent_parts(coef[self.columns]))
 
@@ -274,6 +289,10 @@ class Of(Wrapper):
     def evaluator(self, shape: Shape) -> Evaluator:
         evaluate = self.penalty.evaluator(self._inner(shape))
         return lambda coef: evaluate(self.D @ coef)
+
+    def column_groups(self) -> dict[Hashable, Array]:
+        """Empty, because any inner groups are of D @ b."""
+        return {}
 
     def latent_parts(self, coef: Array) -> Iterator[Array]:
         return self.penalty.latent_parts(self.D @ coef)

@@ -1,6 +1,6 @@
 """The base class of penalties, what a penalty may state to be solved faster, and budgets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -31,12 +31,14 @@ class Penalty(Part):
     - `structure(shape)`: its `Structure`, if it is made of absolute values, squares and group norms.
     """
 
-    _shortcuts = ("prox", "value", "dual_norm", "structure", "proximal", "keeps_order", "isotropic")
+    _shortcuts = ("prox", "value", "dual_norm", "structure", "proximal", "keeps_order", "isotropic", "audit")
     __array_ufunc__ = None
 
     prox: ClassVar[Any] = None
     value: ClassVar[Any] = None
     dual_norm: ClassVar[Any] = None
+    audit: ClassVar[Any] = None
+    """`audit(v, b, step, l1, l2)`: a one-pass test of the prox chained with an elastic net, as in `taut_string`."""
     keeps_order: ClassVar[bool] = False
     """Whether soft-thresholding after `prox` gives the exact prox of this penalty plus a multiple of `L1()`."""
     isotropic: ClassVar[Any] = False
@@ -102,6 +104,14 @@ class Penalty(Part):
     def split(self) -> Split:
         """The terms that lambda scales, and the `Fixed` ones."""
         return self, None
+
+    def summands(self) -> list[tuple[float, "Penalty"]]:
+        """This penalty as a sum of multiples."""
+        return [(1.0, self)]
+
+    def column_groups(self) -> dict[Hashable, Array]:
+        """Once bound, the columns of each labelled group, from the first term that has groups."""
+        return {}
 
     def latent_parts(self, coef: Array) -> Iterator[Array]:
         """For each latent group, its share of the coefficients."""

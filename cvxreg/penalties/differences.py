@@ -75,7 +75,7 @@ class TotalVariation(Penalty):
         return self.prox or (_fuse if self.is_chain else None)
 
     @property
-    def audit(self) -> Callable[..., Array] | None:
+    def audit(self) -> Callable[..., Array] | None:  # type: ignore[override]
         """A one-pass test of the prox, chained with an elastic net: see `taut_string.audit`."""
         own = self.prox is None and type(self).proximal is TotalVariation.proximal
         return _audit if self.is_chain and own else None

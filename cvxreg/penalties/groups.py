@@ -114,6 +114,9 @@ class Grouped(Penalty):
             raise InputError(f"weights has {weights.size} entries for {len(groups)} groups. Give one per group.")
         return self._with(groups=groups, weights=weights)
 
+    def column_groups(self) -> dict[Hashable, Array]:
+        return self.groups
+
     def entries(self, shape: Shape) -> Groups:
         """The groups of a bound penalty, over the flattened coefficients."""
         width, members = prod(shape[1:]), list(self.groups.values())

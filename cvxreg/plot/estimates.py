@@ -11,7 +11,6 @@ from matplotlib.ticker import MaxNLocator
 from cvxreg.arrays import Array
 from cvxreg.data import inputs
 from cvxreg.errors import InputError
-from cvxreg.penalties.algebra import On
 from cvxreg.penalties.groups import resolve_groups
 from cvxreg.plot import style
 from cvxreg.plot.labels import literal, make_room, name_of, name_ticks, room_for_labels
@@ -133,16 +132,7 @@ def _own_groups(fit: Fit) -> dict[Hashable, Array]:
     """The groups of the first penalty that has any, or else a formula's terms if some span several columns."""
     columns = fit.context.columns
     for penalty in (fit.model.penalty, *(budget.penalty for budget in fit.model.budgets)):
-        if penalty is not None and (found := _groups_in(penalty.bind(columns))):
+        if penalty is not None and (found := penalty.bind(columns).column_groups()):
             return found
-    return resolve_groups(None, columns) if columns.terms and len(set(columns.terms)) < columns.count else {}
-
-
-def _groups_in(penalty: Any) -> dict[Hashable, Array]:
-    if isinstance(getattr(penalty, "groups", None), dict):
-        return penalty.groups
-    if hasattr(penalty, "D"):  # these groups are of D @ b
-        return {}
-    inner = getattr(penalty, "terms", [penalty.penalty] if hasattr(penalty, "penalty") else [])
-    found = next(filter(None, map(_groups_in, inner)), {})
-    return {label: penalty.columns[places] for label, places in found.items()} if isinstance(penalty, On) else found
+    terms = columns.by_term()
+    return terms if len(terms) < columns.count else {}

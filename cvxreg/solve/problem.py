@@ -129,7 +129,7 @@ class Problem:
 
 def set_up(model: Specification, data: Dataset, *, many: bool) -> Problem:
     """Measure the data in one pass and build the objective. `many` says that a whole path will be solved."""
-    p, block = data.columns.count, data.rows if isinstance(data.rows, Block) else None
+    p, block = data.columns.count, data.block
     loss = model.loss.fitted_to(data.sample)
     rows = data.rows.transform(methodcaller("weighted_only"))
     rows = rows.transform(methodcaller("offset_removed")) if loss.of_residual else rows

@@ -8,7 +8,6 @@ import numpy as np
 
 from cvxreg.arrays import TINY, Array
 from cvxreg.cones.checked import Unsolved
-from cvxreg.penalties.algebra import Scaled, Sum
 from cvxreg.penalties.base import Penalty
 from cvxreg.solve.curvature import Quadratic
 from cvxreg.solve.inner.base import Incapable
@@ -32,15 +31,6 @@ def signal_routes(problem: Problem, points: Points, solver: str, tol: float) -> 
         yield from routes
 
 
-def _summands(penalty: Penalty | None, strength: float = 1.0) -> list[tuple[float, Penalty]]:
-    """A penalty as a sum of multiples."""
-    if isinstance(penalty, Sum):
-        return [each for term in penalty.terms for each in _summands(term, strength)]
-    if isinstance(penalty, Scaled):
-        return _summands(penalty.penalty, strength * penalty.strength)
-    return [] if penalty is None else [(strength, penalty)]
-
-
 class OneProx(ByProx):
     """Minimises |x - y|^2 / (2 * reach) plus the regularizer."""
 
@@ -56,8 +46,8 @@ class OneProx(ByProx):
         self.shares = np.zeros((len(regularizer.terms), 3))
         """How much of the auditor, of |x|_1 and of |x|^2 each term holds."""
         for share, term in zip(self.shares, regularizer.terms, strict=True):
-            for strength, each in _summands(term):
-                if getattr(each, "audit", None) is not None and self.auditor is None:
+            for strength, each in term.summands() if term else ():
+                if each.audit is not None and self.auditor is None:
                     self.auditor, share[0] = each, strength
                 elif (
                     (form := each.structure(regularizer.shape)) and form.is_entrywise and np.isscalar(form.l1 + form.l2)
@@ -110,7 +100,7 @@ class Signal(LeastSquares):
         inner, shape = self.inner, self.inner.regularizer.shape
         x, y = found.coefs[0], inner.y
         width, l1, l2 = inner.reach * strengths_of(point, found.multipliers)[0] @ inner.shares
-        miss, squares, value, size = auditor.audit(y.reshape(shape), x.reshape(shape), width, l1, l2)  # type: ignore[attr-defined]
+        miss, squares, value, size = auditor.audit(y.reshape(shape), x.reshape(shape), width, l1, l2)
         running_sum = sqrt(squares / len(y)) + min(width, sqrt(squares)) + TINY
         residual = miss / running_sum if np.isfinite(squares) else np.inf
         found.residuals = np.maximum(found.errors, residual)

@@ -70,11 +70,9 @@ class Whole(Method):
         objective, loss = self.objective, self.objective.loss
 
         def declare(eta: cp.Expression, block: Block) -> Declared:
-            weights = np.ones(block.X.n) if block.weight is None else block.weight
+            weights = objective.row_weight * block.weight_or_ones
             base = block.with_offset(np.tile(objective.start, (block.X.n, 1)).reshape(eta.shape))
-            return loss.factor * loss.total(
-                eta + base if base.any() else eta, block.y, objective.row_weight * weights
-            ), []
+            return loss.factor * loss.total(eta + base if base.any() else eta, block.y, weights), []
 
         program, sizes = over_rows(objective, declare)
         if self.orderings:
