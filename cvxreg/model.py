@@ -1,6 +1,5 @@
 """`Model`: a declared problem, and what can be done with it."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from cvxreg.arrays import Array
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.declare import Declaration, declare
 from cvxreg.errors import InputError
-from cvxreg.parts import number, numbers
+from cvxreg.parts import number, numbers, whole_number
 from cvxreg.results import Fit, Path
 from cvxreg.sandwich import with_sandwich
 from cvxreg.solve.grid import lambda_grid, points_at, top_of_grid
@@ -76,8 +75,7 @@ class Model(Specification):
         """
         if lams is not None and ts is not None:
             raise InputError("Give lams or ts, not both: a path moves one of them.")
-        if not isinstance(n_lams, Integral) or n_lams < 1:
-            raise InputError(f"n_lams is {n_lams!r}, but must be a whole number of at least 1.")
+        whole_number(n_lams, "n_lams", 1)
         if min_ratio is not None and not 0 < number(min_ratio, "min_ratio") < 1:
             raise InputError(f"min_ratio is {min_ratio}, but must lie strictly between 0 and 1.")
         model, budget = self.moving_form(lams, ts, budget)

@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from collections.abc import Callable
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -84,6 +84,13 @@ def number(value: Any, name: str, *, least: float = -math.inf) -> float:
     if float(value) < least:
         raise InputError(f"{name} is {value}, but must be at least {least:g}.")
     return float(value)
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """Check that an argument is a whole number, at least `least`."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} is {brief(value)}, but must be a whole number of at least {least}.")
+    return int(value)
 
 
 def share(value: Any, name: str) -> float:

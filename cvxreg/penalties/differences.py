@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
-from numbers import Integral
 from typing import Any, Self
 
 import cvxpy as cp
@@ -13,6 +12,7 @@ import scipy.sparse as sp
 from cvxreg.arrays import Array, Matrix, Shape, read_only
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
+from cvxreg.parts import whole_number
 from cvxreg.penalties.base import Penalty, Prox
 from cvxreg.penalties.structure import Structure, on_each_output
 
@@ -31,8 +31,7 @@ class TotalVariation(Penalty):
     nonnegative = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.order, Integral) or self.order < 1:
-            raise InputError(f"order is {self.order!r}, but must be a whole number of at least 1.")
+        whole_number(self.order, "order", 1)
         if self.edges is not None:
             self._set(edges=self.edges.copy() if isinstance(self.edges, np.ndarray) else list(self.edges))
 

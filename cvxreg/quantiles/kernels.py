@@ -13,9 +13,9 @@ from scipy.stats import qmc
 from cvxreg.arrays import Array
 from cvxreg.errors import InputError
 from cvxreg.memory import require_memory
-from cvxreg.parts import brief, numbers
+from cvxreg.parts import brief, numbers, whole_number
 from cvxreg.penalties import L2Squared
-from cvxreg.quantiles.terms import Basis, Smooth, quadratic_strength, quantiles, whole
+from cvxreg.quantiles.terms import Basis, Smooth, quadratic_strength, quantiles
 
 KERNELS: dict[str, Callable[[Array], Array]] = {
     "gaussian": lambda r: np.exp(-r * r / 2),
@@ -46,7 +46,9 @@ class Kernel(Smooth):
         super().__post_init__()
         if not isinstance(self.kernel, str) or self.kernel not in KERNELS:
             raise InputError(f"kernel is {brief(self.kernel)}, but must be one of {', '.join(KERNELS)}.")
-        centres = numbers(self.centres, "centres") if np.ndim(self.centres) else whole(self.centres, "centres", 2)
+        centres = (
+            numbers(self.centres, "centres") if np.ndim(self.centres) else whole_number(self.centres, "centres", 2)
+        )
         self._set(centres=centres)
         if self.bandwidth is not None:
             self._set(bandwidth=numbers(self.bandwidth, "bandwidth"))

@@ -14,13 +14,12 @@ from cvxreg.data.design import Dense
 from cvxreg.errors import InputError
 from cvxreg.losses import Loss, QuantileLoss, SquaredLoss
 from cvxreg.model import Model
-from cvxreg.parts import number, numbers
+from cvxreg.parts import number, numbers, whole_number
 from cvxreg.penalties import Penalty
 from cvxreg.penalties.algebra import add_up
 from cvxreg.quantiles.additive import Additive
 from cvxreg.quantiles.curves import Curve, sizes
 from cvxreg.quantiles.restrict import restricted
-from cvxreg.quantiles.terms import whole
 from cvxreg.quantiles.trust_region import Search
 from cvxreg.results import Fit
 from cvxreg.results.inference import Inference
@@ -138,7 +137,7 @@ def fit_nonlinear(
         raise InputError("fit_nonlinear fits one output. Give one level tau, and one value of y per row.")
     block = replace(data.rows.collect(""), X=Dense(basis))
     search = Search(model, replace(data, columns=columns), block, curve, X, b, shiftable)
-    fit, steps = search.run(number(tol, "tol", least=1e-14), whole(max_steps, "max_steps", 1))
+    fit, steps = search.run(number(tol, "tol", least=1e-14), whole_number(max_steps, "max_steps", 1))
     return NonlinearFit(curve, fit, len(b), steps)
 
 

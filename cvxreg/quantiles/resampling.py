@@ -10,8 +10,9 @@ from cvxreg.data import inputs
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError, UnboundedError
 from cvxreg.model import Model
+from cvxreg.parts import whole_number
 from cvxreg.quantiles.additive import Additive
-from cvxreg.quantiles.terms import loss_scale, loss_term, whole
+from cvxreg.quantiles.terms import loss_scale, loss_term
 from cvxreg.results import Fit
 from cvxreg.results.inference import Inference, tail_of
 from cvxreg.results.prediction import linear_predictor
@@ -77,7 +78,7 @@ def bootstrap(
     dummies and classes are never lost. Sample weights count as repeats. The work runs through joblib, on the backend
     of any enclosing `joblib.parallel_config`, and the result depends on `seed` alone.
     """
-    whole(n_resamples, "n_resamples", 2)
+    whole_number(n_resamples, "n_resamples", 2)
     if method not in ("pairs", "exponential"):
         raise InputError(f'method is {method!r}, but must be "pairs" or "exponential".')
     fit, dataset = _fitted(model, X, y, sample_weight, offset, data)

@@ -9,9 +9,9 @@ from scipy.interpolate import BSpline
 
 from cvxreg.arrays import Array
 from cvxreg.errors import InputError
-from cvxreg.parts import brief, numbers
+from cvxreg.parts import brief, numbers, whole_number
 from cvxreg.penalties import L1, L2Squared
-from cvxreg.quantiles.terms import Basis, Smooth, absolute_strength, quadratic_strength, quantiles, whole
+from cvxreg.quantiles.terms import Basis, Smooth, absolute_strength, quadratic_strength, quantiles
 
 PENALTIES = ("roughness", "tv", None)
 
@@ -36,9 +36,9 @@ class Spline(Smooth):
         super().__post_init__()
         if not isinstance(self.penalty, str | None) or self.penalty not in PENALTIES:
             raise InputError(f'penalty is {brief(self.penalty)}, but must be "roughness", "tv" or None.')
-        self._set(knots=numbers(self.knots, "knots") if np.ndim(self.knots) else whole(self.knots, "knots", 0))
+        self._set(knots=numbers(self.knots, "knots") if np.ndim(self.knots) else whole_number(self.knots, "knots", 0))
         if self.degree is not None:
-            whole(self.degree, "degree", 0)
+            whole_number(self.degree, "degree", 0)
         if self.penalty == "roughness" and self._degree < 2:
             raise InputError(f'A spline of degree {self.degree} has no second derivative. Use penalty="tv".')
         if self._degree == 0 and {"convex", "concave"} & set(self.shapes):

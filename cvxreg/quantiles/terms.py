@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,13 +80,6 @@ class Smooth(Part):
         rows = np.vstack([sign * basis.derivative(order) for order, sign in map(SHAPES.__getitem__, self.shapes)])
         size = np.abs(rows).max(1, initial=0.0)
         return rows[size > 0] / size[size > 0, None]
-
-
-def whole(value: Any, name: str, least: int) -> int:
-    """Check that an argument is a whole number of at least `least`."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} is {brief(value)}, but must be a whole number of at least {least}.")
-    return int(value)
 
 
 def quantiles(values: Array, levels: Any, weight: Array) -> Array:

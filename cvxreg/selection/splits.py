@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from cvxreg.data.folds import Select, positions, rows_at
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
 from cvxreg.losses.classes import class_index
-from cvxreg.parts import brief
+from cvxreg.parts import brief, whole_number
 
 
 class Splits(ABC):
@@ -136,13 +135,6 @@ def all_strata(data: Dataset) -> Array:
     result = np.full(places.max() + 1, -1)
     result[places] = strata
     return result
-
-
-def whole_number(value: Any, name: str, least: int) -> int:
-    """Check that an argument is a whole number, at least `least`."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} is {brief(value)}, but must be a whole number of at least {least}.")
-    return int(value)
 
 
 def group_index(groups: Any, n: int) -> Array:
