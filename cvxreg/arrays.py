@@ -14,6 +14,8 @@ Matrix: TypeAlias = Any
 
 EPS = float(np.finfo(float).eps)
 TINY = 1e-300
+RANK_TOLERANCE = 1e-12
+"""Columns of equal size count as dependent below this singular value."""
 
 
 def by_row(values: Array, like: Any) -> Array:
@@ -55,3 +57,16 @@ def read_only(values: Array) -> Array:
     """The same array, protected against writes."""
     values.flags.writeable = False
     return values
+
+
+class ReadOnlyArrays:
+    """A dataclass whose array fields cannot be written to, also after unpickling."""
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                read_only(value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()

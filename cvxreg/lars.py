@@ -14,10 +14,10 @@ from cvxreg.results import Path
 from cvxreg.solve.grid import points_at
 from cvxreg.solve.homotopy import knots
 from cvxreg.solve.objective import Squares
-from cvxreg.solve.problem import set_up
 from cvxreg.solve.records import Found
 from cvxreg.solve.routes import TOLERANCE
 from cvxreg.solve.run import report
+from cvxreg.solve.setup import set_up
 
 BATCH = 32
 

@@ -12,8 +12,8 @@ from cvxreg.parts import number, numbers, whole_number
 from cvxreg.results import Fit, Path
 from cvxreg.sandwich import with_sandwich
 from cvxreg.solve.grid import lambda_grid, points_at, top_of_grid
-from cvxreg.solve.problem import set_up
 from cvxreg.solve.run import budget_grid, solve_path
+from cvxreg.solve.setup import set_up
 from cvxreg.specification import Specification
 
 

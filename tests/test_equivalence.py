@@ -195,3 +195,14 @@ def test_bad_arguments(model, options, message):
 def test_holds_for_a_constant_response(loss):
     report = verify_equivalence(cr.lasso(0.1, loss=loss), X, np.full(len(y), 14.62))
     assert report.holds and report.t == 0
+
+
+def test_a_breakpoint_at_a_small_lambda():
+    rng = np.random.default_rng(0)
+    Z = rng.standard_normal((100, 6))
+    Z[:, 1] += 0.4 * Z[:, 0]
+    rows = Z[:9, :2], (Z @ [0.8, 2.0, -1.2, 0.4, 0, 0] + rng.standard_normal(100))[:9]
+    report = verify_equivalence(cr.quantile(0.5, cr.L1(), t=1.75), *rows)
+    sides = [solve_declaration(cr.quantile(0.5, cr.L1(), lam=report.lam * k), *rows) for k in (1.1, 0.9)]
+    assert report.holds
+    assert report.t_interval == pytest.approx([np.abs(side.coef.value).sum() for side in sides], rel=1e-4)

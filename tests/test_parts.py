@@ -49,7 +49,7 @@ def test_derivatives_match_difference_quotients(name):
     (first, second), step = loss.derivatives(eta, y), 1e-6 * direction
     rise = loss.value(eta + step, y) - loss.value(eta - step, y)
     np.testing.assert_allclose(rise / 2, (first * step).reshape(len(y), -1).sum(1), atol=1e-11)
-    bend = np.einsum("ikl,il->ik", second, step) if second.ndim == 3 else second * step
+    bend = second.times(step) if second.ndim == 3 else second * step
     np.testing.assert_allclose(loss.derivatives(eta + step, y)[0] - first, bend, atol=1e-10)
 
 

@@ -25,6 +25,13 @@ def test_the_grid_starts_at_the_true_lambda_max(loss, penalty):
     assert_matches_declaration(path[2], X, y)
 
 
+@pytest.mark.parametrize("other", [cr.LInf(), cr.TotalVariation(), PENALTIES["overlapping group"]], ids=repr)
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_a_searched_lambda_max_gives_exact_zeros(loss, other):
+    X, y = make_data(LOSSES[loss])
+    assert cr.Model(LOSSES[loss], cr.L1() + other, standardize=True).path(X, y, n_lams=2).n_nonzero[0] == 0
+
+
 def test_lambda_max_counts_fixed_terms_and_bounds():
     X, y = make_data()
     penalty = cr.L1().on([0, 1, 2, 3]) + cr.Fixed(0.3 * cr.L2Squared() + 0.05 * cr.L1())

@@ -10,11 +10,12 @@ from multiprocessing import get_context
 import cvxpy as cp
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 import cvxreg as cr
 from cvxreg.cones import backends
 from tests import hunt
-from tests.support import LOSSES, PENALTIES, make_data
+from tests.support import LOSSES, PENALTIES, assert_matches_declaration, make_data
 
 INSTALLED = [name for name in ("CLARABEL", "ECOS", "OSQP", "SCS", "HIGHS") if name in cp.installed_solvers()]
 CUSTOM = cr.Model(cr.SquaredLoss(), cr.CustomPenalty(lambda b: cp.norm1(b)), lam=0.1)
@@ -184,3 +185,32 @@ except cr.InputError as error:
         "needs an estimated 3.3 GB"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     )
+
+
+def test_many_separated_classes_are_reported_without_a_linear_program(monkeypatch):
+    monkeypatch.setattr(backends, "run_clarabel", None)
+    with pytest.raises(cr.UnboundedError, match="separated"):
+        cr.Model(cr.MultinomialLoss()).fit(*(each[:600] for each in load_digits(return_X_y=True)))
+
+
+def test_unpenalized_multinomial_coefficients_sum_to_zero_over_the_classes():
+    X, y = make_data(cr.MultinomialLoss(), n=200)
+    fit = cr.Model(cr.MultinomialLoss()).fit(X, y)
+    np.testing.assert_allclose(fit.coef.sum(1), 0, atol=1e-10)
+    assert_matches_declaration(fit, X, y)
+
+
+@pytest.mark.parametrize("solver", ["auto", "conic", *INSTALLED])
+@pytest.mark.parametrize("n", [4, 60])
+def test_least_squares_has_minimum_norm_with_any_solver(n, solver):
+    X, y = make_data(n=n)
+    X[:, 5] = 1000 * X[:, 0]
+    expected = np.linalg.lstsq(X - X.mean(0), y - y.mean(), rcond=1e-11)[0]
+    np.testing.assert_allclose(cr.ols(standardize=True).fit(X, y, solver=solver).coef, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("limit", [cr.CustomConstraint(lambda b: [b >= -5]), cr.LinearConstraint(np.ones(6), -50, 100)])
+def test_a_constant_column_gets_zero_under_a_constraint_that_allows_it(limit):
+    X, y = make_data()
+    X[:, 3] = 14.62
+    assert cr.ols(constraints=[limit]).fit(X, y).coef[3] == 0

@@ -53,3 +53,8 @@ def _thin_products(block: Block, directions: Array, mean: Array, far: Array) -> 
         across.append(np.hstack([X.correlate(T) - T.sum(1)[:, None] * rest, T @ Y.T]))
         within.append(across[-1] @ directions.T)
     return np.vstack(across), np.vstack(within)
+
+
+def uncentre(root: Array, moments: Moments, intercept: bool) -> Array:
+    """A factor of the centred cross-products, or without an intercept, of the raw ones."""
+    return root if intercept else np.vstack([np.sqrt(moments.weight) * moments.mean, root])

@@ -22,6 +22,29 @@ class Kinks(NamedTuple):
     above: Array
 
 
+@dataclass(frozen=True)
+class Coupled:
+    """Each row's K x K second derivatives in O(K) numbers: `diagonal` on the diagonal, and -left_k right_l off it."""
+
+    diagonal: Array
+    left: Array
+    right: Array
+    ndim = 3
+
+    def __getitem__(self, index: tuple[slice, int, int]) -> Array:
+        rows, k, m = index
+        return self.diagonal[rows, k] if k == m else -self.left[rows, k] * self.right[rows, m]
+
+    def __mul__(self, weights: Any) -> "Coupled":
+        weights = np.reshape(weights, (-1, 1))
+        return Coupled(self.diagonal * weights, self.left * weights, self.right)
+
+    def times(self, moves: Array) -> Array:
+        """Each row's matrix times that row of `moves`."""
+        products = self.right * moves
+        return self.diagonal * moves - self.left * (products.sum(1, keepdims=True) - products)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Loss(Part):
     """A convex function of the predictions. A subclass needs only `expr`.

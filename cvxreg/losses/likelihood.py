@@ -8,7 +8,7 @@ from scipy.special import expit, gammaln, logit, softmax
 
 from cvxreg.arrays import Array
 from cvxreg.errors import InputError
-from cvxreg.losses.base import Loss, TwoClassLoss
+from cvxreg.losses.base import Coupled, Loss, TwoClassLoss
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,19 +61,17 @@ class MultinomialLoss(Loss):
         moved = prediction - prediction.max(1, keepdims=True)
         return np.log(np.exp(moved).sum(1)) - (y * moved).sum(1)
 
-    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
+    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Coupled]:
         # 1 - p is taken as the sum of the other classes' chances, which keeps its digits when it is tiny.
         chance = self.mean(prediction).T
         others = (1 - np.eye(len(chance))) @ chance
-        second = -chance * chance[:, None]
-        np.einsum("kki->ki", second)[:] = chance * others
-        return np.where(y.T > 0, -others, chance).T, second.T
+        return np.where(y.T > 0, -others, chance).T, Coupled((chance * others).T, chance.T, chance.T)
 
     def log_normalizer(self, y: Array) -> Array:
         return np.zeros(len(y))
 
     def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
-        return cp.sum(cp.multiply(y, direction), axis=1, keepdims=True) - direction
+        return direction[np.arange(len(y)).repeat(y.shape[1]), y.argmax(1).repeat(y.shape[1])] - cp.vec(direction, "C")
 
     def mean(self, prediction: Array) -> Array:
         return softmax(prediction, axis=-1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import Array, by_row, read_only
+from cvxreg.arrays import Array, ReadOnlyArrays, by_row, read_only
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
 from cvxreg.results.inference import Inference
@@ -46,7 +46,7 @@ class Context:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Displayed):
+class Fit(ReadOnlyArrays, Displayed):
     """A checked solution of a model. It is immutable, and pickles for passing between processes of one version."""
 
     model: Specification
@@ -75,15 +75,6 @@ class Fit(Displayed):
     inference: Inference | None = None
     """Sandwich standard errors, intervals and tests, for an unpenalized and unconstrained quantile fit."""
     notes: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                read_only(value)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.__post_init__()
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from cvxreg.arrays import Array, read_only
+from cvxreg.arrays import Array, ReadOnlyArrays
 from cvxreg.errors import InputError
 from cvxreg.parts import number
 
@@ -33,7 +33,7 @@ def tail_of(level: float, argument: str = "level") -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Inference:
+class Inference(ReadOnlyArrays):
     """The sampling uncertainty of a fit. Arrays have the shape of `estimate`."""
 
     estimate: Array
@@ -44,11 +44,6 @@ class Inference:
     testable: bool
     """Whether p-values mean anything. They do not after a penalty or constraint."""
     notes: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                read_only(value)
 
     @property
     def method(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array, read_only
+from cvxreg.arrays import Array, ReadOnlyArrays
 from cvxreg.results.fit import GAP, RESIDUAL, Certificate, Context, Fit
 from cvxreg.results.prediction import linear_predictor, on_response_scale
 from cvxreg.results.table import Displayed, Table
@@ -14,7 +14,7 @@ from cvxreg.specification import Specification
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Path(Displayed):
+class Path(ReadOnlyArrays, Displayed):
     """Checked solutions, one row of each array per point. `path[i]` is a `Fit`."""
 
     model: Specification
@@ -39,11 +39,6 @@ class Path(Displayed):
     routes: Sequence[str]
     polished: Array
     rank: int | None
-
-    def __post_init__(self) -> None:
-        for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                read_only(value)
 
     @property
     def lams(self) -> Array:

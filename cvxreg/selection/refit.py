@@ -26,7 +26,7 @@ from cvxreg.results import Fit, Path
 from cvxreg.results.fit import GAP, Context
 from cvxreg.results.table import Table
 from cvxreg.selection.pattern import Sizes, structure_of, units_of
-from cvxreg.solve.problem import set_up
+from cvxreg.solve.setup import set_up
 
 SETTINGS: tuple[str, ...] = ("solver", "tol")
 NOT_WEIGHTED = "{} cannot be reweighted. Use a penalty made of L1, group norms and total variation."

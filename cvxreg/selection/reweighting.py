@@ -18,7 +18,7 @@ from cvxreg.results import Fit, Path
 from cvxreg.selection.pattern import Sizes, units_of
 from cvxreg.selection.refit import PointwiseRefit, Refit, Reweighted, holding, reweightable
 from cvxreg.selection.validation import cross_validate
-from cvxreg.solve.problem import set_up
+from cvxreg.solve.setup import set_up
 
 MOST_STEPS = 1000
 SETTLED = 1e-8

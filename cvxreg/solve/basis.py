@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxreg.arrays import Array
+from cvxreg.arrays import RANK_TOLERANCE, Array
 from cvxreg.cones.checked import Unsolved
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Dense
 from cvxreg.errors import SolverError
-from cvxreg.solve.objective import Squares
-from cvxreg.solve.problem import RANK_TOLERANCE, Problem, set_up
+from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
+from cvxreg.solve.setup import set_up
 
 Solve = Callable[[Problem, Points], Iterator[tuple[Found, str]]]
 WIDEST_UNITS = 1e4
@@ -65,7 +65,7 @@ def rebased_routes(problem: Problem, solve: Solve) -> Iterator[Rebased]:
 
 def _has_closed_form(problem: Problem) -> bool:
     objective, forms = problem.objective, problem.regularizer.structures
-    exact = isinstance(objective, Squares) and objective.loss.outer is None and not problem.data.outputs
+    exact = objective.is_quadratic and not problem.data.outputs
     return exact and forms is not None and all(form.is_quadratic for form in forms)
 
 

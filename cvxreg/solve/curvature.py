@@ -1,7 +1,10 @@
 """The loss's Hessian in the coefficients, with the intercept minimised out, and the quadratic model built on it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,11 +16,13 @@ from cvxreg.memory import require_memory
 from cvxreg.solve.predictor import Predictor
 
 
-def pair_weights(second: Array, width: int) -> dict[tuple[int, int], Array]:
-    """For each pair of outputs k <= l, the rows' second derivatives: given as (n,), (n, K) or (n, K, K)."""
-    if second.ndim == 3:
-        return {(k, m): second[:, k, m] for k in range(width) for m in range(k, width)}
-    return {(k, k): second if second.ndim == 1 else second[:, k] for k in range(width)}
+def pair_weights(second: Any, width: int) -> Iterator[tuple[int, int, Array]]:
+    """For each pair of outputs k <= m, the rows' second derivatives: given as (n,), (n, K) or `Coupled`."""
+    for k in range(width):
+        if second.ndim == 3:
+            yield from ((k, m, second[:, k, m]) for m in range(k, width))
+        else:
+            yield k, k, second if second.ndim == 1 else second[:, k]
 
 
 def _inside(X: Design, second: Array, width: int, first: int = 0) -> Array:
@@ -35,7 +40,7 @@ def _inside(X: Design, second: Array, width: int, first: int = 0) -> Array:
         return product(second.ravel())
     result = np.zeros((X.p, width, X.p - first, width))
     shared = product(second) if second.ndim == 1 else None
-    for (k, m), weights in pair_weights(second, width).items():
+    for k, m, weights in pair_weights(second, width):
         result[:, k, :, m] = result[:, m, :, k] = product(weights) if shared is None else shared
     return result.reshape(X.p * width, -1)
 
@@ -43,10 +48,10 @@ def _inside(X: Design, second: Array, width: int, first: int = 0) -> Array:
 def _border(X: Design, second: Array, width: int) -> tuple[Array, Array]:
     """On the raw columns: the second derivatives across b and b0, (p, K, K), and within b0, (K, K)."""
     across, corner = np.zeros((X.p, width, width)), np.zeros((width, width))
-    pairs = pair_weights(second, width)
-    for ((k, m), weights), sums in zip(pairs.items(), X.correlate(np.array(list(pairs.values()))), strict=True):
-        across[:, k, m] = across[:, m, k] = sums
-        corner[k, m] = corner[m, k] = weights.sum()
+    for k, row in groupby(pair_weights(second, width), itemgetter(0)):
+        _, others, weights = map(np.array, zip(*row, strict=True))
+        across[:, k, others] = across[:, others, k] = X.correlate(weights).T
+        corner[k, others] = corner[others, k] = weights.sum(1)
     return across, corner
 
 
@@ -143,7 +148,7 @@ class Curvature:
         if self.predictor.centred:
             eta = eta - self.corner_inverse @ (v @ self._raw_cross)
         second = self.second
-        bent = np.einsum("ikl,il->ik", second, eta) if second.ndim == 3 else second.reshape(len(eta), -1) * eta
+        bent = second.times(eta) if second.ndim == 3 else second.reshape(len(eta), -1) * eta
         return (self.X.correlate(bent.T) * self.predictor.gain).T.ravel()
 
     def root(self) -> Array | None:
@@ -172,7 +177,7 @@ class Curvature:
         width, first = self.predictor.width, link.n - link.m
         rows = first + width * np.arange(self.X.n)
         P = []
-        for (k, m), weights in pair_weights(self.second, width).items():
+        for k, m, weights in pair_weights(self.second, width):
             P += [Entries(rows + k, rows + m, weights)] + [Entries(rows + m, rows + k, weights)] * (k != m)
         at = np.concatenate([centre, np.zeros(link.n - self.size)])
         q = np.concatenate([gradient, np.zeros(link.n - self.size)])
@@ -180,7 +185,7 @@ class Curvature:
 
 
 @dataclass(frozen=True)
-class Quadratic:
+class QuadraticModel:
     """A model of the loss: gradient'(x - centre) + (x - centre)'H(x - centre) / 2."""
 
     curvature: Curvature

@@ -1,10 +1,12 @@
 """Judge the full problem: whether an answer can be trusted, and whether a failure means that there is none."""
 
 from dataclasses import replace
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
 
+from cvxreg.arrays import Array
 from cvxreg.cones import backends
 from cvxreg.cones.checked import LOOSE, Units, Unsolved, solve_checked
 from cvxreg.cones.compile import Declared
@@ -12,7 +14,10 @@ from cvxreg.cones.program import EMPTY, ZERO, Cones, Entries, Program, recession
 from cvxreg.cones.scaling import forced_growth
 from cvxreg.data.rows import Block
 from cvxreg.errors import InfeasibleError, UnboundedError
+from cvxreg.losses import Loss
 from cvxreg.solve.inner.conic import regularizer_program
+from cvxreg.solve.objective import predictions
+from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import strengths_of
@@ -32,7 +37,7 @@ def require_trustworthy(problem: Problem, found: Found, points: Points) -> None:
         raise Unsolved("The solution exceeds a budget")
     if regularizer.constraints and np.isfinite(regularizer.box).all():
         return
-    for place in np.flatnonzero(found.errors > 1e-13):
+    for place in np.flatnonzero(found.errors > 1e-13).tolist():
         one = found[place : place + 1]
         cost = abs(regularizer.values(one.coefs)[0] @ strengths_of(points.one(place), one.multipliers)[0])
         size = max(np.abs(one.coefs * objective.scale).max() / objective.spread, 1.0)
@@ -63,18 +68,38 @@ def require_feasible(problem: Problem, point: Points) -> None:
 
 def require_no_separation(problem: Problem, point: Points) -> None:
     """Raise `UnboundedError` if the loss falls for ever along a direction that the regularizer leaves free."""
+    if problem.objective.loss.escapes is not None and (problem.objective.block is None or _separated(problem, point)):
+        raise _separation(problem)
+
+
+def require_no_escape_along(problem: Problem, point: Points, coef: Array, intercept: Array) -> None:
+    """The same for the free part of one direction, which takes one pass and no linear program."""
     objective, regularizer = problem.objective, problem.regularizer
-    if objective.loss.escapes is None:
+    forms = regularizer.structures
+    if regularizer.constraints or forms is None or any(f.rows is not None or f.quadratic is not None for f in forms):
         return
-    if objective.block is None or _separated(problem, point):
-        what = "the classes are separated" if problem.data.classes is not None else "some rows are separated"
-        how = (
-            "Penalize or bound every column" if any(regularizer.terms) else "Add a penalty such as L2Squared() or L1()"
-        )
-        raise UnboundedError(
-            f"The loss has no minimum because {what}: under perfect or quasi-complete separation it keeps falling "
-            f"as some coefficients grow without limit. {how}, or drop the separating column."
-        )
+    free = ~regularizer.held(point)
+    least, most = np.transpose(
+        objective.rows.map(partial(_margins, objective.loss, objective.predictor, coef * free, intercept))
+    )
+    if least.min() >= 0 and most.max() > 0:
+        raise _separation(problem)
+
+
+def _margins(loss: Loss, predictor: Predictor, coef: Array, intercept: Array, block: Block) -> tuple[float, float]:
+    (direction,) = predictions(predictor, replace(block, offset=None), coef[None], intercept[None])
+    margins = loss.escapes(cp.Constant(direction), block.y).value
+    return margins.min(), margins.max()
+
+
+def _separation(problem: Problem) -> UnboundedError:
+    what = "the classes are separated" if problem.data.classes is not None else "some rows are separated"
+    penalized = any(problem.regularizer.terms)
+    how = "Penalize or bound every column" if penalized else "Add a penalty such as L2Squared() or L1()"
+    return UnboundedError(
+        f"The loss has no minimum because {what}: under perfect or quasi-complete separation it keeps falling "
+        f"as some coefficients grow without limit. {how}, or drop the separating column."
+    )
 
 
 def _separated(problem: Problem, point: Points) -> bool:

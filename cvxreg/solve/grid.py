@@ -81,7 +81,7 @@ def _from_dual_norm(problem: Problem) -> float | None:
 def _null_gradient(problem: Problem) -> tuple[Array, Array]:
     """Zero coefficients, and the gradient there with the best intercepts."""
     objective, zero = problem.objective, np.zeros(problem.objective.size)
-    if isinstance(objective, Squares) and objective.loss.outer is None:
+    if isinstance(objective, Squares) and objective.is_quadratic:
         return zero, objective.initial_gradient
     null = problem.with_model(problem.model.replace(penalty=L1(), constraints=()))
     found = next(solve_points(null, points_at(null, np.array([OVERWHELMING])), "auto", TOLERANCE / 10))[0]
@@ -95,7 +95,7 @@ def _first_guess(problem: Problem) -> float:
     step = signs * objective.spread / objective.scale.max()
     rise = 0.0
     with suppress(SolverError), np.errstate(all="ignore"):  # a user's penalty may not be defined there
-        rise = problem.regularizer.values(np.array([step, -step, 0 * step]))[:, MOVING] @ [0.5, 0.5, -1]
+        rise = float(problem.regularizer.values(np.array([step, -step, 0 * step]))[:, MOVING] @ [0.5, 0.5, -1])
     size = rise if 0 < rise < np.inf else np.abs(step).sum()
     return float(objective.slope * objective.spread * objective.size / size)
 
@@ -132,7 +132,7 @@ def _search(problem: Problem) -> Top:
             break
         moves.append(_distance(problem, high, above))
         if not moves[-1]:
-            return Top(_close_in(problem, passed[-1], high) * JUST_ABOVE, True)
+            return Top(_just_above(problem, _close_in(problem, passed[-1], high), high), True)
         passed.append(high)
         high = above
         if len(moves) > 2 and moves[-1] < 1e-3 * NEARLY_NULL and moves[-1] < moves[-2] < moves[-3]:
@@ -142,6 +142,16 @@ def _search(problem: Problem) -> Top:
         near = probe(problem, near.lam / STRIDE)
         passed.insert(0, near)
     return Top(near.lam, False)
+
+
+def _just_above(problem: Problem, estimate: float, null: Probe) -> float:
+    """The estimate is from below, so raise it until the fit has the null fit's zeros."""
+    zeros = null.found.coefs == 0
+    if problem.objective.loss.kinks is None and zeros.any():
+        for lam in estimate * (1 + np.array([1e-9, 1e-7, 1e-6, 1e-5])):
+            if not probe(problem, lam).found.coefs[zeros].any():
+                return float(lam)
+    return estimate * JUST_ABOVE
 
 
 def _close_in(problem: Problem, below: Probe, null: Probe) -> float:

@@ -56,6 +56,8 @@ class Newton(Method):
         self._slopes = np.ones(1)
         self.on_flat_tail: Callable[[], None] | None = None
         """Called when the steps look like an escape to infinity. None says that the regularizer rules that out."""
+        self.on_close_fit: Callable[[Array, Array], None] | None = None
+        """Called with an iterate that fits nearly perfectly and still moves, as it may itself separate the rows."""
 
     def restrict(self, features: Array, previous: Self | None) -> Self:
         smaller = super().restrict(features, previous)
@@ -136,6 +138,8 @@ class Newton(Method):
             moved = float((np.abs(step) * self._step_units).max())
             rate = min(residual / (before if count else moved + TINY), 1.0)
             drift += moved if self.on_flat_tail is None else np.inf
+            if self.on_close_fit is not None and moved > 0.1 and 0 <= trial.evaluation.values[0] < 1e-2 * self._unit:
+                self.on_close_fit(trial.coef, trial.intercept)
             if fresh and self.on_flat_tail is not None and self._on_exponential_tail(state, trial, step):
                 self.on_flat_tail()
             # In a flat direction a small residual still leaves a large error, which the next step would show.

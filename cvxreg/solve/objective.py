@@ -2,19 +2,26 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from cvxreg.arrays import TINY, Array, flat_index
 from cvxreg.data.rows import Block, Rows
 from cvxreg.losses import Loss
-from cvxreg.solve.curvature import Curvature, Quadratic, hessian_sums, scale_in_place
+from cvxreg.solve.curvature import Curvature, QuadraticModel, hessian_sums, scale_in_place
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.records import Batch
 
+T = TypeVar("T")
 CLOSEST_FIT = 1e-4
 """Residuals are judged against the size of the loss's derivatives, but never less than this share of the initial."""
+
+
+def preset(owner: T, **known: Any) -> T:
+    """Give cached properties values that are already known, and return their owner."""
+    vars(owner).update(known)
+    return owner
 
 
 @dataclass
@@ -51,6 +58,11 @@ class Objective:
         return self.predictor.size
 
     @property
+    def is_quadratic(self) -> bool:
+        """Whether one quadratic model is exact everywhere."""
+        return self.loss.is_squares and self.loss.outer is None
+
+    @property
     def block(self) -> Block | None:
         """The rows, if they are in memory."""
         return self.rows if isinstance(self.rows, Block) else None
@@ -76,8 +88,7 @@ class Objective:
         X = X if previous is None else previous.rows.collect("").X.beside(X)
         predictor, scale = self.predictor.restrict(features), self.column_scale[features]
         smaller = replace(self, rows=replace(block, X=X), predictor=predictor, column_scale=scale)
-        vars(smaller)["slope"] = self.slope
-        return smaller
+        return preset(smaller, slope=self.slope)
 
     def values(self, coefs: Array, intercepts: Array) -> Array:
         """The loss alone."""
@@ -121,9 +132,9 @@ class Objective:
 
     def model(
         self, curvature: Curvature, centre: Array, gradient: Array, accuracy: float, provisional: bool = False
-    ) -> Quadratic:
+    ) -> QuadraticModel:
         """A quadratic model in this objective's units."""
-        return Quadratic(curvature, centre, gradient, self.scale, self.slope, self.spread, accuracy, provisional)
+        return QuadraticModel(curvature, centre, gradient, self.scale, self.slope, self.spread, accuracy, provisional)
 
 
 def predictions(predictor: Predictor, block: Block, coefs: Array, intercepts: Array) -> list[Array]:
@@ -215,15 +226,15 @@ class Squares(Objective):
         if self.gram is not None:
             dense, width = self.gram * self.factor, self.predictor.width
             scale_in_place(dense, self.predictor.gain)
-            vars(curvature)["dense"] = dense if width == 1 else np.kron(dense, np.eye(width))
+            preset(curvature, dense=dense if width == 1 else np.kron(dense, np.eye(width)))
         return curvature
 
     def restrict(self, features: Array, previous: Self | None) -> Self:
         smaller = super().restrict(features, previous)
         gradient = self.initial_gradient[flat_index(features, self.predictor.width)]
-        vars(smaller).update(gram=None, pull=None, initial_gradient=gradient)
+        smaller = preset(replace(smaller, gram=None, pull=None), initial_gradient=gradient)
         if previous is not None:
-            vars(smaller)["curvature"] = previous.curvature.grown(smaller.predictor, smaller.rows.collect("").X)
+            preset(smaller, curvature=previous.curvature.grown(smaller.predictor, smaller.rows.collect("").X))
         return smaller
 
     def evaluate(self, coefs: Array, intercepts: Array) -> Evaluation:

@@ -84,6 +84,19 @@ class Regularizer:
                     return True
         return False
 
+    def still_feasible(self, before: Array, after: Array) -> bool:
+        """Whether a changed theta is known to meet the constraints as well as the earlier one did."""
+        old, new = (
+            [
+                made
+                for each in self.constraints
+                for made in self._declare(each, cp.Constant(theta.reshape(self.shape)))[1]
+            ]
+            for theta in (before, after)
+        )
+        pairs = zip(old, new, strict=True)
+        return all(not now.variables() and np.max(now.violation()) <= np.max(was.violation()) for was, now in pairs)
+
     @cached_property
     def term_programs(self) -> list[Program]:
         """Each term as a cone program."""

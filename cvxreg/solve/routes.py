@@ -127,7 +127,7 @@ def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float, le
             yield WorkingSet(_method(problem, points, inner, tol, lenient), most if inner.cheap else p // 2)
             inner = make()
         # The rows themselves serve a cone solver better than an ill-conditioned Gram matrix or several Newton steps.
-        by_rows = isinstance(objective, Squares) and (objective.delicate or objective.loss.outer is not None)
+        by_rows = isinstance(objective, Squares) and (objective.delicate or not objective.is_quadratic)
         if (p <= most or solver != "auto") and (inner.cheap or not by_rows):
             yield _method(problem, points, inner, tol, lenient)
     if not capable:
@@ -136,11 +136,12 @@ def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float, le
 
 def _method(problem: Problem, points: Points, inner: Inner, tol: float, lenient: float) -> Method:
     objective, lenient = problem.objective, lenient if inner.cheap else tol
-    if isinstance(objective, Squares) and objective.loss.outer is None:
+    if objective.is_quadratic:
         return LeastSquares(objective, inner, tol if inner.exact else lenient)
     newton = Newton(objective, inner, lenient)
     if problem.may_escape(points):
         newton.on_flat_tail = cache(partial(diagnose.require_no_separation, problem, points[-1:]))
+        newton.on_close_fit = partial(diagnose.require_no_escape_along, problem, points[-1:])
     return newton
 
 

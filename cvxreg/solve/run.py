@@ -10,6 +10,7 @@ from cvxreg.arrays import Array
 from cvxreg.progress import Progress
 from cvxreg.results import Path
 from cvxreg.solve import grid
+from cvxreg.solve.inner.closed_form import minimum_norm
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING
@@ -39,6 +40,8 @@ def _solve_in_order(problem: Problem, points: Points, solver: str, tol: float | 
     with Progress(len(points), "path") as progress:
         for stage, some in stages:
             for found, route in solve_points(stage, some, solver, tol) if len(some) else ():
+                if solver != "auto" or found.errors.any():
+                    _shorten(stage, found)
                 if found.values is None or stage is not problem:
                     _zero_constant_columns(problem, found)
                     found.values = problem.regularizer.values(found.coefs)
@@ -56,16 +59,29 @@ def _vanishes_at_zero(problem: Problem) -> bool:
     return moving is not None and (moving.nonnegative or not moving.declare(cp.Variable(problem.regularizer.shape))[1])
 
 
+def _shorten(problem: Problem, found: Found) -> None:
+    """Least squares on dependent columns has the solution of minimum norm, whichever one a solver found."""
+    regularizer, objective = problem.regularizer, problem.objective
+    if not objective.loss.is_squares or any(regularizer.terms) or regularizer.constraints:
+        return
+    p, width = len(objective.column_scale), objective.predictor.width
+    if problem.root is not None and problem.rank() != p + problem.model.intercept:
+        units = None if regularizer.units is None else regularizer.units[::width]
+        for output in (each for coef in found.coefs for each in coef.reshape(p, width).T):
+            output[:] = minimum_norm(problem.root, output, np.zeros(p), units)
+
+
 def _zero_constant_columns(problem: Problem, found: Found) -> None:
     """A column that the loss cannot see gets 0, wherever that is as good as what the solver left there."""
     regularizer, predictor = problem.regularizer, problem.objective.predictor
-    if predictor.gain.all() or not regularizer.only_boxes:
+    if predictor.gain.all():
         return
     idle = np.repeat(predictor.gain == 0, predictor.width)
     zeroed = np.where(idle, np.clip(0.0, *regularizer.box), found.coefs)
     if (zeroed != found.coefs).any():
         before, after = regularizer.values(found.coefs), regularizer.values(zeroed)
         harmless = np.all(after <= before + 1e-12 * np.abs(before), axis=1, keepdims=True)
+        harmless &= np.array([[regularizer.still_feasible(*pair)] for pair in zip(found.coefs, zeroed, strict=True)])
         found.coefs = np.where(harmless, zeroed, found.coefs)
 
 
@@ -83,6 +99,7 @@ def _least_multipliers(problem: Problem, points: Points, found: Found) -> Array:
 
 
 def report(problem: Problem, points: Points, budget: int | None, found: Found, routes: list[str]) -> Path:
+    """Checked solutions as a `Path` in the user's units."""
     model, values = problem.model, found.values
     multipliers = _least_multipliers(problem, points, found) if model.budgets else found.multipliers
     coefs = problem.user_coefs(found.coefs)

@@ -9,7 +9,7 @@ import numpy as np
 from cvxreg.arrays import TINY, Array
 from cvxreg.cones.checked import Unsolved
 from cvxreg.penalties.base import Penalty
-from cvxreg.solve.curvature import Quadratic
+from cvxreg.solve.curvature import QuadraticModel
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.inner.prox import prox_of
 from cvxreg.solve.inner.proximal import ByProx
@@ -23,7 +23,7 @@ from cvxreg.solve.regularizer import Regularizer, strengths_of
 def signal_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator["Signal"]:
     """The direct route, if the problem is an unweighted signal and its penalties have a prox."""
     model, objective, block = problem.model, problem.objective, problem.objective.block
-    plain = problem.data.is_signal and not model.intercept and not model.standardize and objective.loss.outer is None
+    plain = problem.data.is_signal and not model.intercept and not model.standardize and objective.is_quadratic
     if plain and solver in ("auto", "proximal") and isinstance(objective, Squares) and block and block.weight is None:
         routes = []
         with suppress(Incapable):
@@ -57,13 +57,13 @@ class OneProx(ByProx):
                     self.auditor = None
                     return
 
-    def minimize(self, model: Quadratic | None, strengths: Array) -> Array:
+    def minimize(self, model: QuadraticModel | None, strengths: Array) -> Array:
         if self.auditor is None:
             self._compare(strengths[0], self.y, self.reach)
         (each,) = strengths
         return prox_of(self.regularizer, each)(self.y if self.auditor else self.y.copy(), self.reach)[None]
 
-    def first_guess(self, model: Quadratic) -> float:
+    def first_guess(self, model: QuadraticModel) -> float:
         spent = self.spent(self.y)
         return float(self.y.var() * len(self.y) / (self.reach * spent)) if spent > 0 else 1.0
 

@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
-from cvxreg.solve.curvature import Quadratic
+from cvxreg.solve.curvature import QuadraticModel
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.inner.separable import Separable
 from cvxreg.solve.regularizer import Regularizer
@@ -47,7 +47,7 @@ class ActiveSet(Separable):
             if not failed and (lower.diagonal() ** 2 > floor).all():
                 self.factor[: len(free), : len(free)], self.free = lower.T, free
 
-    def minimize(self, model: Quadratic, strengths: Array) -> Array:
+    def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         from cvxreg.solve.inner.active_set_kernel import active_set
 
         H, lineage, size, count = model.curvature.dense, model.curvature.lineage, len(self.x), len(self.free)

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
-from cvxreg.solve.curvature import Quadratic
+from cvxreg.solve.curvature import QuadraticModel
 from cvxreg.solve.objective import Evaluation, Objective
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import BUDGETS, Regularizer, strengths_of
@@ -46,7 +46,7 @@ class Inner(ABC):
         return min(max(if_free, 1e-15), 1e-12) if self.exact else needed
 
     @abstractmethod
-    def solve(self, model: Quadratic, points: Points) -> Found:
+    def solve(self, model: QuadraticModel, points: Points) -> Found:
         """The minimiser at each point. Raises `Unsolved` if it gives up."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Penalized(Inner):
         self.multiplier = 0.0
 
     @abstractmethod
-    def minimize(self, model: Quadratic, strengths: Array) -> Array:
+    def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         """The solver's variables at the minimum, for each row of strengths on the regularizer's terms."""
 
     def spent(self, variables: Array) -> float:
@@ -97,7 +97,7 @@ class Penalized(Inner):
         """The variables as solutions."""
         return Found(variables, multipliers, errors, np.ones(len(errors), bool))
 
-    def solve(self, model: Quadratic, points: Points) -> Found:
+    def solve(self, model: QuadraticModel, points: Points) -> Found:
         count = len(points)
         if not self.regularizer.budget_count:
             none = points.budgets
@@ -108,14 +108,14 @@ class Penalized(Inner):
         variables, multipliers, errors = map(np.array, zip(*met, strict=True))
         return self.describe(variables, multipliers[:, None], errors)
 
-    def first_guess(self, model: Quadratic) -> float:
+    def first_guess(self, model: QuadraticModel) -> float:
         """A multiplier of the right size: what a gradient step gains in loss for each unit of budget."""
         gradient = model.gradient_at(np.zeros(len(model.centre)))
         step = gradient / model.scale**2 * (model.spread / model.slope)
         spent = self.spent(-step)
         return float(gradient @ step / spent) if spent > 0 else 1.0
 
-    def _meet_budget(self, model: Quadratic, point: Points) -> tuple[Array, float, float]:
+    def _meet_budget(self, model: QuadraticModel, point: Points) -> tuple[Array, float, float]:
         """The variables, the multiplier and the budget's relative error. Spending falls as the multiplier rises."""
         t, strengths = float(point.budgets[0, 0]), strengths_of(point, point.budgets)
         tried: dict[float, tuple[Array, float]] = {}

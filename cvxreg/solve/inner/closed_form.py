@@ -7,17 +7,16 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.arrays import Array
+from cvxreg.arrays import RANK_TOLERANCE, TINY, Array
 from cvxreg.cones.checked import Unsolved
 from cvxreg.cones.program import Entries, square_root
-from cvxreg.solve.curvature import Curvature, Quadratic
+from cvxreg.solve.curvature import Curvature, QuadraticModel
 from cvxreg.solve.inner.base import OVERWHELMING, Incapable, Penalized
 from cvxreg.solve.objective import Evaluation
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import Regularizer, strengths_of
 
 SAFE_FOR_CHOLESKY = 1e-8
-RANK_TOLERANCE = 1e-12
 MOST_SPECTRAL = 6000
 
 
@@ -44,24 +43,24 @@ class ClosedForm(Penalized):
     def imbalance(self, found: Found, evaluation: Evaluation, points: Points) -> Array:
         return evaluation.gradients + self._push(found.coefs, strengths_of(points, found.multipliers))
 
-    def minimize(self, model: Quadratic, strengths: Array) -> Array:
+    def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         if strengths.max() >= OVERWHELMING:
             raise Unsolved("A quadratic budget of 0 has no multiplier")
         pulls = -model.gradient - self._push(np.tile(model.centre, (len(strengths), 1)), strengths)
         return self._step(model, strengths, pulls)
 
-    def _step(self, model: Quadratic, strengths: Array, pulls: Array) -> Array:
+    def _step(self, model: QuadraticModel, strengths: Array, pulls: Array) -> Array:
         return np.array([self._solve(model, each, pull) for each, pull in zip(strengths, pulls, strict=True)])
 
-    def _solve(self, model: Quadratic, strengths: Array, pull: Array) -> Array:
+    def _solve(self, model: QuadraticModel, strengths: Array, pull: Array) -> Array:
         diagonal, curvature = 2 * strengths @ self.diagonals, model.curvature
         coupling = [2 * strengths[place] * matrix for place, matrix in self.matrices.items()]
         if curvature.prefers_dense or diagonal.any() or coupling:
             if not curvature.prefers_dense and len(pull) > MOST_SPECTRAL // 2:
                 raise Unsolved("There are too many columns for a dense factor")
             system = np.asarray(sum(coupling, curvature.dense + np.diag(diagonal)))
-            size = np.sqrt(np.maximum(system.diagonal(), 0))
-            size[size == 0] = 1.0
+            _fix_gauge(system, curvature.predictor.width)
+            size = np.sqrt(np.maximum(system.diagonal(), TINY))
             root, failed = lapack.dpotrf(system / size / size[:, None])
             if not failed and lapack.dpocon(root, 1.0)[0] > SAFE_FOR_CHOLESKY:
                 return model.centre + lapack.dpotrs(root, pull / size)[0] / size
@@ -69,7 +68,20 @@ class ClosedForm(Penalized):
             raise Unsolved("There are too many columns for a dense factor")
         penalty, rows = square_root(Entries.of(sum(coupling, sp.diags_array(diagonal))))
         stacked = np.vstack([_root(curvature), penalty.csc(rows, len(pull)).toarray()])
-        return _minimum_norm(stacked, model.centre, pull, self.regularizer.units)
+        return minimum_norm(stacked, model.centre, pull, self.regularizer.units)
+
+
+def _fix_gauge(system: Array, width: int) -> None:
+    """Stiffen the directions that are flat by construction, so that no step is taken along them.
+
+    Those are a column that the loss cannot see, and a shift of all K coefficients of a column in multinomial loss.
+    """
+    diagonal = np.einsum("ii->i", system)
+    if width > 1:
+        blocks = np.einsum("jkjm->jkm", system.reshape(-1, width, len(system) // width, width))
+        mean = diagonal.reshape(-1, width).mean(1)
+        blocks += (mean / width * (np.abs(blocks.sum((1, 2))) < 1e-10 * mean))[:, None, None]
+    diagonal[diagonal == 0] = 1.0
 
 
 def _root(curvature: Curvature) -> Array:
@@ -79,7 +91,7 @@ def _root(curvature: Curvature) -> Array:
     return entries.csc(rows, curvature.size).toarray()
 
 
-def _minimum_norm(root: Array, centre: Array, pull: Array, units: Array | None) -> Array:
+def minimum_norm(root: Array, centre: Array, pull: Array, units: Array | None) -> Array:
     """Among the x with root'root (x - centre) = pull, the shortest in the user's units."""
     size = np.linalg.norm(root, axis=0)
     if not size.any():
@@ -135,7 +147,7 @@ class Spectral(ClosedForm):
                 self.factored = curvature, values[keep], (vectors[:, keep] / np.sqrt(values[keep])).T @ root, True
         return self.factored[1:]
 
-    def _step(self, model: Quadratic, strengths: Array, pulls: Array) -> Array:
+    def _step(self, model: QuadraticModel, strengths: Array, pulls: Array) -> Array:
         values, basis, partial = self._factor(model.curvature)
         strength = strengths[:, self.term, None]
         if not strength.all():

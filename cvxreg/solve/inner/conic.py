@@ -10,7 +10,7 @@ from cvxreg.arrays import Array
 from cvxreg.cones.checked import Answer, Units, solve_checked
 from cvxreg.cones.program import Entries, Program, at_most, stack
 from cvxreg.cones.scaling import forced_growth
-from cvxreg.solve.curvature import Quadratic
+from cvxreg.solve.curvature import QuadraticModel
 from cvxreg.solve.inner.base import Inner
 from cvxreg.solve.objective import Evaluation, Objective
 from cvxreg.solve.records import Found, Points, objects
@@ -51,7 +51,7 @@ class Conic(Inner):
         smaller.entries, smaller.last, smaller._at = entries, None, None
         return smaller
 
-    def _program(self, point: Points) -> tuple[Program, Array]:
+    def program_at(self, point: Points) -> tuple[Program, Array]:
         """The regularizer's program, and each budget's row in it or -1 if the restriction dropped that."""
         key = point.lams.tobytes() + point.budgets.tobytes()
         if self._at is None or self._at[0] != key:
@@ -70,7 +70,7 @@ class Conic(Inner):
         The answer's variables and rows begin with the loss's. A positive `draft` is a looser tolerance for a
         step that cannot be the last.
         """
-        own, limits = self._program(point)
+        own, limits = self.program_at(point)
         growth = forced_growth(own, sizes)
         unit *= growth ** (2 if len(loss.P.val) else 1)
 
@@ -89,17 +89,17 @@ class Conic(Inner):
             np.array([answer.polished]),
         )
         if self.entries is None and self.regularizer.constraints and not draft:
-            found.duals = objects([self._duals(y)])
+            found.duals = objects([self.duals_from(y)])
         return found, answer
 
-    def _duals(self, y: Array) -> tuple[object, ...]:
+    def duals_from(self, y: Array) -> tuple[object, ...]:
         regularizer, duals = self.regularizer, []
         for constraint, compiled in zip(regularizer.constraints, regularizer.compiled_constraints, strict=True):
             duals.append(constraint.dual(compiled.duals(y[: compiled.program.m]), regularizer.shape))
             y = y[compiled.program.m :]
         return tuple(duals)
 
-    def solve(self, model: Quadratic, points: Points) -> Found:
+    def solve(self, model: QuadraticModel, points: Points) -> Found:
         loss = model.curvature.program(model.centre, model.gradient)
         # Each coefficient of a signal explains only its own row.
         share = 1 / loss.shared if model.curvature.is_diagonal else 1.0

@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from cvxreg.arrays import Array, extrapolate
 from cvxreg.cones.checked import Unsolved
 from cvxreg.memory import require_memory
-from cvxreg.solve.curvature import Curvature, Quadratic
+from cvxreg.solve.curvature import Curvature, QuadraticModel
 from cvxreg.solve.inner.separable import Separable
 from cvxreg.solve.objective import Objective
 
@@ -76,7 +76,7 @@ class CoordinateDescent(Separable):
             smaller.solved = tuple((s, np.pad(x, (0, len(smaller.x) - len(x)))) for s, x in previous.solved)
         return smaller
 
-    def minimize(self, model: Quadratic, strengths: Array) -> Array:
+    def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         from cvxreg.solve.inner.descent_kernel import sweeps
 
         if self.layout is None or self.layout.curvature is not model.curvature:
@@ -109,7 +109,7 @@ class CoordinateDescent(Separable):
         self.x = result[-1].copy()
         return result
 
-    def _extrapolate(self, strength: Array, model: Quadratic) -> Array | None:
+    def _extrapolate(self, strength: Array, model: QuadraticModel) -> Array | None:
         if model.centre.any():  # a Newton step, whose centre is already the best guess
             return model.centre.clip(self.lower, self.upper) if self.index is None else None
         guess = extrapolate([each[0] for each in self.solved], [each[1] for each in self.solved], strength[1:].sum())

@@ -6,7 +6,7 @@ from scipy.linalg import lapack
 
 from cvxreg.arrays import EPS, Array, flat_index, soft_threshold
 from cvxreg.cones.checked import Unsolved
-from cvxreg.solve.curvature import Curvature, Quadratic
+from cvxreg.solve.curvature import Curvature, QuadraticModel
 from cvxreg.solve.inner.base import Penalized
 from cvxreg.solve.inner.prox import prox_of, require_true_prox
 from cvxreg.solve.objective import Evaluation
@@ -75,14 +75,14 @@ class Proximal(ByProx):
         self.most_steps = 100_000 if patient else min(300 + 20 * regularizer.size, 20_000)
         self.x = np.zeros(regularizer.size)
 
-    def minimize(self, model: Quadratic, strengths: Array) -> Array:
+    def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         if not self.step:
             v = model.scale * np.random.default_rng(0).standard_normal(len(self.x))
             bend = v @ model.curvature.dot(v)
             self.step = float(v @ v / bend) if bend > 0 else 1.0
         return np.array([self._descend(model, each) for each in strengths])
 
-    def _descend(self, model: Quadratic, strengths: Array) -> Array:
+    def _descend(self, model: QuadraticModel, strengths: Array) -> Array:
         prox, x, step = prox_of(self.regularizer, strengths), self.x, self.step
         slope = model.gradient_at(x)
         self._compare(strengths, x - step * slope, step)
@@ -120,7 +120,7 @@ class Proximal(ByProx):
         raise Unsolved("Proximal gradient descent did not converge")
 
     def _jump(
-        self, model: Quadratic, strengths: Array, x: Array, slope: Array, unbalanced: Array
+        self, model: QuadraticModel, strengths: Array, x: Array, slope: Array, unbalanced: Array
     ) -> tuple[Array | None, float]:
         """A better point along Newton's step within the pattern of x, if there is one; and its cost in steps."""
         curvature, support = model.curvature, np.flatnonzero(x)

@@ -64,7 +64,7 @@ class InteriorPoint(Cone):
         self.rest = Cone(rest, tol) if rest.constraints or any(rest.terms) else None
         """What CVXPY has to compile."""
         if self.rest is not None:
-            program = self.rest._program(Points(np.ones(1), np.ones((1, rest.budget_count))))[0]
+            program = self.rest.program_at(Points(np.ones(1), np.ones((1, rest.budget_count))))[0]
             self.auxiliary = program.n - program.shared
             if (program.cones.kind > NONNEG).any():
                 raise Incapable("a linear or quadratic program, and a penalty or constraint needs other cones")
@@ -102,7 +102,7 @@ class InteriorPoint(Cone):
     def _regularizer_at(self, point: Points) -> tuple[Program, Array, Array]:
         """The regularizer's rows, compiled ones first; each row's greatest slope; and the budgets' rows."""
         size = self.regularizer.size if self.entries is None else len(self.entries)
-        own, limits = self.rest._program(point) if self.rest else (Program(size, np.zeros(size)), np.zeros(0, int))
+        own, limits = self.rest.program_at(point) if self.rest else (Program(size, np.zeros(size)), np.zeros(0, int))
         parts, steepest = [own], [np.full(own.m, np.inf)]
         for place, part in self.stated.items():
             if strength := _strength(place, point):
@@ -128,7 +128,7 @@ class InteriorPoint(Cone):
         multipliers = np.where(limits >= 0, y[limits], 0.0)
         found = Found(z[None, : program.shared], multipliers[None], np.array([error]), np.ones(1, bool))
         if self.rest is not None and self.entries is None and self.regularizer.constraints:
-            found.duals = objects([self.rest._duals(y)])
+            found.duals = objects([self.rest.duals_from(y)])
         return Solution(z, slopes[: joined.first], found)
 
 
