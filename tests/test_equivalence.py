@@ -206,3 +206,12 @@ def test_a_breakpoint_at_a_small_lambda():
     sides = [solve_declaration(cr.quantile(0.5, cr.L1(), lam=report.lam * k), *rows) for k in (1.1, 0.9)]
     assert report.holds
     assert report.t_interval == pytest.approx([np.abs(side.coef.value).sum() for side in sides], rel=1e-4)
+
+
+def test_a_breakpoint_too_slight_for_a_nudge_of_lambda():
+    rng = np.random.default_rng(20)
+    Z = rng.normal(size=(9, 3)) * 10.0 ** rng.uniform(-2, 2, 3)
+    v = Z @ [1, 2, 0] + rng.normal(size=9)
+    unpenalized = np.abs(solve_declaration(cr.quantile([0.3, 0.7]), Z, v).coef.value).sum()
+    report = verify_equivalence(cr.quantile([0.3, 0.7], cr.L1(), t=0.9999 * unpenalized), Z, v)
+    assert report.holds and report.t_interval[0] <= report.t <= report.t_interval[1]

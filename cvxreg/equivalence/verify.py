@@ -14,6 +14,7 @@ from cvxreg.parts import brief, number, numbers
 from cvxreg.results import Fit
 
 SAME_OBJECTIVE = 1e-7
+TIED = 1e-9
 SHORTCUTS = ("closed_form", "active_set", "cd", "proximal", "interior_point")
 
 
@@ -151,6 +152,10 @@ def _judge(
     largest = max(np.abs(penalized.coef).max(), np.abs(constrained.coef).max(), TINY)
     # The solver cannot tell a multiplier from 0 once its whole term is lost in the objective's rounding.
     lam_size = lam + 1e-4 * unit / size if size else lam
+    # At a tiny breakpoint a nudge of lambda is too slight to move the solver off its vertex, but the tie itself shows.
+    if given == "t" and excess <= TIED and not ts.admits(t, size):
+        tied = min(t, ts.interval[0]), max(t, ts.interval[1])
+        ts = Matches(tied, tied)
     return Equivalence(
         holds=bool(
             excess <= SAME_OBJECTIVE + TOLERANCE * min(lam, forms.end[0]) * abs(overspent) / unit
