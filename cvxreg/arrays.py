@@ -42,7 +42,9 @@ def sum_by(index: Array, values: Array, size: int) -> Array:
 
 def soft_threshold(values: Array, threshold: Array | float) -> Array:
     """Move each value toward 0 by `threshold`, stopping at 0."""
-    return values - np.clip(values, -threshold, threshold)
+    size = np.abs(values)
+    size -= threshold
+    return np.copysign(np.maximum(size, 0.0, out=size), values, out=size)
 
 
 def extrapolate(knots: Sequence[float], values: Sequence[Array], at: float) -> Array | None:

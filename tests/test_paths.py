@@ -32,6 +32,15 @@ def test_a_searched_lambda_max_gives_exact_zeros(loss, other):
     assert cr.Model(LOSSES[loss], cr.L1() + other, standardize=True).path(X, y, n_lams=2).n_nonzero[0] == 0
 
 
+@pytest.mark.parametrize("constraints", [[], [cr.L2() <= 1e-4]])
+def test_the_ridge_grid_spans_the_shrinkage_when_the_signal_is_weak(constraints):
+    rng = np.random.default_rng(0)
+    X, y, model = rng.normal(size=(5000, 5)), rng.normal(size=5000), cr.ridge(constraints=constraints)
+    path = model.path(X, y, n_lams=5)
+    assert path.ts[0] < 0.01 * path.ts[-1]
+    assert model.lambda_max(X, y) == np.inf
+
+
 def test_lambda_max_counts_fixed_terms_and_bounds():
     X, y = make_data()
     penalty = cr.L1().on([0, 1, 2, 3]) + cr.Fixed(0.3 * cr.L2Squared() + 0.05 * cr.L1())

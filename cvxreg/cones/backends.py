@@ -93,7 +93,7 @@ def _options(solver: str, accuracy: float) -> dict[str, Any]:
         cp.ECOS: {"abstol": accuracy, "reltol": accuracy, "feastol": accuracy, "max_iters": 200},
         cp.OSQP: {"eps_abs": accuracy, "eps_rel": accuracy, "max_iter": 50_000, "polishing": False},
         cp.SCS: {"eps_abs": accuracy, "eps_rel": accuracy, "max_iters": 5_000},
-        cp.HIGHS: {"qp_iteration_limit": 50_000},
+        cp.HIGHS: {"qp_iteration_limit": 10_000},
     }
     return known.get(solver, {})
 

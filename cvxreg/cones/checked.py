@@ -21,7 +21,7 @@ BYTES_PER_ENTRY = 300
 LOOSE, TIGHT_ACCURACY = 1e-8, 1e-12
 POLISHED = 1e-10
 LARGE_PROGRAM = 20_000
-WARM_ROUNDS, COLD_ROUNDS = 6, 10
+POLISH_ROUNDS = 12
 FALLBACKS = (cp.ECOS, cp.HIGHS, cp.SCS)
 
 
@@ -86,7 +86,7 @@ def solve_checked(
     if start is not None and (len(start.x), len(start.y)) == (program.n, program.m):
         scaled = search.first
         y = start.y / (scaled.unit * scaled.rows.val)
-        search.consider(scaled, Attempt(backends.ENDED, start.x / scaled.size, y), start.solver, WARM_ROUNDS)
+        search.consider(scaled, Attempt(backends.ENDED, start.x / scaled.size, y), start.solver, cold=False)
         if search.finished:
             return search.result(solver)
         search.best, search.rough = None, None
@@ -97,7 +97,7 @@ def solve_checked(
             attempt = backends.run_cvxpy(scaled.program, accuracy, name)
         search.statuses.add(attempt.status)
         if attempt.status == backends.ENDED:
-            search.consider(scaled, attempt, name or cp.CLARABEL, COLD_ROUNDS)
+            search.consider(scaled, attempt, name or cp.CLARABEL, cold=True)
         if search.finished or (search.best is not None and accuracy == TIGHT_ACCURACY):
             break
     return search.result(solver)
@@ -147,13 +147,13 @@ class _Search:
                     yield self.first, name, TIGHT_ACCURACY
 
     @np.errstate(all="ignore")  # a wild point overflows, and then fails the check
-    def consider(self, scaled: Scaled, attempt: Attempt, solver: str, rounds: int) -> None:
-        """Polish and check a solver's point, and keep it if it passes."""
+    def consider(self, scaled: Scaled, attempt: Attempt, solver: str, *, cold: bool) -> None:
+        """Polish and check a point, and keep it if it passes. A `cold` one is a solver's, and not a neighbour's."""
         if not (np.isfinite(attempt.x).all() and np.isfinite(attempt.y).all()):
             return
         program = scaled.program
         shrunk = np.minimum(1.0, scaled.size / self.natural.size * (self.units.objective / scaled.unit))
-        point = self._improved(program, attempt, shrunk, rounds)
+        point = self._improved(program, attempt, shrunk, cold)
         exact = point.error <= min(POLISHED, self.tol)
         self.rough = point.x * scaled.size
         x, polished = self.rough, False
@@ -170,16 +170,15 @@ class _Search:
             self.best = Answer(x, y, value, point.error, polished, solver, self.polisher)
             self.finished = self.draft or (exact and polished)
 
-    def _improved(self, program: Program, attempt: Attempt, shrunk: Array, rounds: int) -> Point:
+    def _improved(self, program: Program, attempt: Attempt, shrunk: Array, cold: bool) -> Point:
         """The better of a solver's point and its polished form."""
-        cold = rounds == COLD_ROUNDS
         raw = Point(attempt.x, attempt.y, residual(program, attempt.x, attempt.y, shrunk) if cold else np.inf)
         hopeless = cold and raw.error > 1e-5 and program.m > LARGE_PROGRAM
         if hopeless or (self.draft and raw.error <= self.tol) or (program.cones.kind > SOC).any():
             return raw
         if self.polisher is None or not self.polisher.fits(program):
             self.polisher = Polisher(program)
-        point = self.polisher.polish(program, raw.x, raw.y, shrunk, rounds, self.tol if self.draft else EXACT)
+        point = self.polisher.polish(program, raw.x, raw.y, shrunk, POLISH_ROUNDS, self.tol if self.draft else EXACT)
         return point if point.error <= max(raw.error, POLISHED) else raw
 
     def _snap(self, scaled: Scaled, point: Point, shrunk: Array, noise: float) -> tuple[Array, Point]:

@@ -56,6 +56,7 @@ class Compiled:
 
     program: Program
     constraints: list[cp.Constraint]
+    evaluate: Callable[[Array], float] | None
     chain: Any
     inverse: list[Any]
 
@@ -67,6 +68,16 @@ class Compiled:
         for reduction, inverse in reversed(list(zip(self.chain.reductions[:-1], self.inverse[:-1], strict=True))):
             solution = reduction.invert(solution, inverse)
         return [solution.dual_vars.get(constraint.id) for constraint in self.constraints]
+
+
+def numeric(expression: cp.Expression, b: cp.Variable) -> Callable[[Array], float] | None:
+    """An expression's value as a function of b, unless it has other variables."""
+
+    def evaluate(coef: Array) -> float:
+        b.save_value(coef)
+        return float(np.sum(expression.value))
+
+    return evaluate if all(variable is b for variable in expression.variables()) else None
 
 
 def compile_function(declare: Callable[[cp.Expression], Declared], shape: Shape) -> Compiled:
@@ -92,7 +103,10 @@ def compile_function(declare: Callable[[cp.Expression], Declared], shape: Shape)
     P = Entries.of(data["P"]) if "P" in data else EMPTY
     cones = _cones(data["dims"])
     program = Program(size, data["c"], P, Entries.of(data["A"]), data["b"], cones, float(inverse[-1]["offset"]))
-    return Compiled(program.select(order, np.ones(program.m, bool), size), problem.constraints, chain, inverse)
+    evaluate = numeric(problem.objective.expr, made[-1])
+    return Compiled(
+        program.select(order, np.ones(program.m, bool), size), problem.constraints, evaluate, chain, inverse
+    )
 
 
 def _cones(dims: Any) -> Cones:

@@ -79,6 +79,11 @@ class Design(ABC):
 class Dense(Design):
     """A NumPy array in either memory order."""
 
+    def rows(self, index: Any) -> Design:
+        if isinstance(index, np.ndarray) and self.matrix.flags.f_contiguous:  # several times faster by columns
+            return Dense(self.matrix.T.take(np.flatnonzero(index) if index.dtype == bool else index, axis=1).T)
+        return super().rows(index)
+
     def correlate(self, values: Array) -> Array:
         step = UNPACKED_PRODUCT // values.size
         if len(values) == 1 or step < 16 or step >= self.p or not self.matrix.flags.f_contiguous:
@@ -130,6 +135,9 @@ class Dense(Design):
 
 class Sparse(Design):
     """A SciPy array in compressed columns, never made dense."""
+
+    def correlate(self, values: Array) -> Array:
+        return np.ascontiguousarray(values @ self.matrix)
 
     def beside(self, other: Design) -> Design:
         return Sparse(sp.hstack([self.matrix, other.matrix], format="csc"))

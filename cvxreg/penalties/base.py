@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
 import cvxpy as cp
-import numpy as np
 
 from cvxreg.arrays import Array, Shape
 from cvxreg.cones.checked import minimize_auxiliary
-from cvxreg.cones.compile import Declared, compile_function
+from cvxreg.cones.compile import Declared, compile_function, numeric
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
 from cvxreg.parts import Part, brief, call_user, latex_number, latex_text, number, numbers
@@ -90,13 +89,7 @@ class Penalty(Part):
         if (structure := self.structure(shape)) is not None and not len(structure.latent):
             return structure.value
         b = cp.Variable(shape)
-        expression, _ = self.declare(b)
-
-        def evaluate(coef: Array) -> float:
-            b.save_value(coef)
-            return float(np.sum(expression.value))
-
-        if all(variable is b for variable in expression.variables()):
+        if (evaluate := numeric(self.declare(b)[0], b)) is not None:
             return evaluate
         program = compile_function(self.declare, shape).program
         return lambda coef: program.value(minimize_auxiliary(program, coef.ravel()))

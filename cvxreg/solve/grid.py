@@ -18,7 +18,7 @@ from cvxreg.solve.routes import solve_points
 
 TOLERANCE = 1e-9
 STRIDE = 8.0
-NEARLY_NULL = 1e-2
+NEARLY_NULL, FULL_GAIN = 1e-2, 0.1
 JUST_ABOVE = 1 + 1e-9
 """At lambda_max itself the null fit can tie with others, so a grid starts just above it."""
 
@@ -106,18 +106,28 @@ def _distance(problem: Problem, one: Probe, other: Probe) -> float:
     return distance if distance > 10 * max(one.found.errors[0], other.found.errors[0], 1e-13) else 0.0
 
 
+def _moving_stride(problem: Problem) -> tuple[Probe, Probe] | None:
+    """Two lambdas a stride apart whose fits differ. A tight constraint can hold the fit still on either side."""
+    first = probe(problem, _first_guess(problem))
+    top, bottom = first, first
+    for count in range(30):
+        if count < 8:
+            below, top = top, probe(problem, top.lam * STRIDE)
+            if _distance(problem, below, top):
+                return below, top
+        above, bottom = bottom, probe(problem, bottom.lam / STRIDE)
+        if _distance(problem, bottom, above):
+            return bottom, above
+    return None
+
+
 def _search(problem: Problem) -> Top:
     """Stride to where the fit stops moving. If it only ever slows down, there is no lambda_max."""
-    low = probe(problem, _first_guess(problem))
-    high = probe(problem, low.lam * STRIDE)
-    moves = [_distance(problem, low, high)]
-    for _ in range(30):
-        if moves[-1]:
-            break
-        low, high = probe(problem, low.lam / STRIDE), low
-        moves = [_distance(problem, low, high)]
-    else:
+    start = _moving_stride(problem)
+    if start is None:
         return Top(0.0, True)
+    low, high = start
+    moves = [_distance(problem, low, high)]
     passed = [low]
     for _ in range(40):
         if (
@@ -137,10 +147,13 @@ def _search(problem: Problem) -> Top:
         high = above
         if len(moves) > 2 and moves[-1] < 1e-3 * NEARLY_NULL and moves[-1] < moves[-2] < moves[-3]:
             break
-    near = next((each for each in passed if _distance(problem, each, high) < NEARLY_NULL), passed[-1])
-    while near is passed[0] and len(passed) < 60 and _distance(problem, near, high) < NEARLY_NULL / STRIDE:
-        near = probe(problem, near.lam / STRIDE)
-        passed.insert(0, near)
+    # "Nearly null" is a share of the gain on offer, which weak signal or a tight constraint makes small.
+    while (gain := _distance(problem, passed[0], high)) < FULL_GAIN and len(passed) < 60:
+        passed.insert(0, probe(problem, passed[0].lam / STRIDE))
+        if _distance(problem, passed[0], passed[1]) <= 0.1 * gain:
+            break
+    little = NEARLY_NULL * min(gain / FULL_GAIN, 1.0)
+    near = next((each for each in passed if _distance(problem, each, high) < little), passed[-1])
     return Top(near.lam, False)
 
 

@@ -70,7 +70,12 @@ class Regularizer:
     @cached_property
     def evaluators(self) -> list[Evaluator]:
         """Each term's value as a function of theta."""
-        return [(lambda _: 0.0) if term is None else term.evaluator(self.shape) for term in self.terms]
+        # Where the terms were compiled, their expressions need not be built a second time.
+        compiled = vars(self).get("_compiled_terms") if self.structures is None else None
+        return [
+            (lambda _: 0.0) if term is None else (compiled and compiled[place].evaluate) or term.evaluator(self.shape)
+            for place, term in enumerate(self.terms)
+        ]
 
     def values(self, coefs: Array) -> Array:
         """Each term's value at each flattened theta."""
@@ -98,10 +103,14 @@ class Regularizer:
         return all(not now.variables() and np.max(now.violation()) <= np.max(was.violation()) for was, now in pairs)
 
     @cached_property
+    def _compiled_terms(self) -> list[Compiled | None]:
+        return [None if term is None else compile_function(term.declare, self.shape) for term in self.terms]
+
+    @cached_property
     def term_programs(self) -> list[Program]:
         """Each term as a cone program."""
         nothing = Program(self.size, np.zeros(self.size))
-        return [nothing if term is None else compile_function(term.declare, self.shape).program for term in self.terms]
+        return [nothing if each is None else each.program for each in self._compiled_terms]
 
     @cached_property
     def compiled_constraints(self) -> list[Compiled]:

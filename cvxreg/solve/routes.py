@@ -107,7 +107,10 @@ def _inner_solvers(problem: Problem, points: Points, solver: str, tol: float) ->
         yield partial(ActiveSet, regularizer)
     if solver in ("auto", "cd"):
         yield partial(CoordinateDescent, regularizer)
-    if solver in ("auto", "proximal"):
+    # Searching for a multiplier repeats every proximal solve, while a small cone program takes the budget directly.
+    if solver == "proximal" or (
+        solver == "auto" and (not regularizer.budget_count or regularizer.size > FEW_COLUMNS // 2)
+    ):
         yield partial(Proximal, regularizer, patient=solver != "auto")
     if solver in ("auto", "conic"):
         yield partial(Conic, regularizer, tol)
@@ -138,7 +141,7 @@ def _method(problem: Problem, points: Points, inner: Inner, tol: float, lenient:
     objective, lenient = problem.objective, lenient if inner.cheap else tol
     if objective.is_quadratic:
         return LeastSquares(objective, inner, tol if inner.exact else lenient)
-    newton = Newton(objective, inner, lenient)
+    newton = Newton(objective, inner, max(tol, lenient / objective.predictor.width))
     if problem.may_escape(points):
         newton.on_flat_tail = cache(partial(diagnose.require_no_separation, problem, points[-1:]))
         newton.on_close_fit = partial(diagnose.require_no_escape_along, problem, points[-1:])
