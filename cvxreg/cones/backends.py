@@ -107,7 +107,7 @@ def run_cvxpy(program: Program, accuracy: float, solver: str) -> Attempt:
         problem, variable, readers = _declare(program)
         try:
             problem.solve(solver=solver, **_options(solver, accuracy))
-        except cp.SolverError:
+        except (cp.SolverError, ValueError):  # the second is CVXPY's answer to a status that it does not know
             return Attempt(ENDED, x, y)
     if variable.value is None:
         return Attempt(next((s for s in (INFEASIBLE, UNBOUNDED) if s in problem.status), ENDED), x, y)

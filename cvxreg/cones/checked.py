@@ -95,7 +95,9 @@ def solve_checked(
             attempt = backends.run_clarabel(scaled.program, accuracy)
         else:
             attempt = backends.run_cvxpy(scaled.program, accuracy, name)
-        search.statuses.add(attempt.status)
+        # Where only epigraph variables have a cost, a claim of unboundedness is far more likely a scaling artefact.
+        plausible = attempt.status != backends.UNBOUNDED or program.q.min() < 0 or program.q[: len(units.sizes)].any()
+        search.statuses.add(attempt.status if plausible else backends.ENDED)
         if attempt.status == backends.ENDED:
             search.consider(scaled, attempt, name or cp.CLARABEL, cold=True)
         if search.finished or (search.best is not None and accuracy == TIGHT_ACCURACY):

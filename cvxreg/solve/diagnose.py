@@ -1,5 +1,6 @@
 """Judge the full problem: whether an answer can be trusted, and whether a failure means that there is none."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -13,14 +14,14 @@ from cvxreg.cones.compile import Declared
 from cvxreg.cones.program import EMPTY, ZERO, Cones, Entries, Program, recession, stack
 from cvxreg.cones.scaling import forced_growth
 from cvxreg.data.rows import Block
-from cvxreg.errors import InfeasibleError, UnboundedError
+from cvxreg.errors import InfeasibleError, SolverError, UnboundedError
 from cvxreg.losses import Loss
 from cvxreg.solve.inner.conic import regularizer_program
 from cvxreg.solve.objective import predictions
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
-from cvxreg.solve.regularizer import strengths_of
+from cvxreg.solve.regularizer import BUDGETS, strengths_of
 from cvxreg.solve.whole import over_rows
 
 NEGLIGIBLE = 1e-5
@@ -35,6 +36,11 @@ def require_trustworthy(problem: Problem, found: Found, points: Points) -> None:
     regularizer, objective = problem.regularizer, problem.objective
     if regularizer.overspent(found.coefs, points):
         raise Unsolved("The solution exceeds a budget")
+    if found.multipliers.any():
+        unspent = points.budgets[: len(found)] - regularizer.values(found.coefs)[:, BUDGETS:]
+        waste = found.multipliers * (unspent - 1e-7 * np.abs(points.budgets[: len(found)]))
+        if (waste > 1e-8 * np.abs(found.losses[:, None])).any():
+            raise Unsolved("The solution leaves part of a binding budget unspent")
     if regularizer.constraints and np.isfinite(regularizer.box).all():
         return
     for place in np.flatnonzero(found.errors > 1e-13).tolist():
@@ -116,9 +122,24 @@ def _separated(problem: Problem, point: Points) -> bool:
     pinned = Program(rows.shared, np.zeros(rows.shared), A=pins, b=np.zeros(len(held)), cones=Cones.of(ZERO, len(held)))
     program = stack([rows, pinned, recession(regularizer_program(regularizer, point)[0])])
     try:
-        return program.value(solve_checked(program, Units(sizes, 1.0), 1e-6).x) < -0.5
+        x = solve_checked(program, Units(sizes, 1.0), 1e-6).x
     except Unsolved:
         return False
+    return program.value(x) < -0.5 and _costs_nothing(problem, point, x[: program.shared])
+
+
+def _costs_nothing(problem: Problem, point: Points, direction: Array) -> bool:
+    """Whether the penalties stay level far along a direction. The linear program takes a very faint one for none."""
+    scale, regularizer = problem.objective.scale, problem.regularizer
+    if not direction.any():
+        return True
+    far = direction * (1e3 * problem.objective.spread / scale.min() / np.abs(direction).max())
+    scrambled = far * np.random.default_rng(0).uniform(-1, 1, len(far))
+    with suppress(SolverError), np.errstate(all="ignore"):
+        values = regularizer.values(np.array([far, 2 * far, scrambled, 2 * scrambled]))
+        rise, typical = (values[1::2] - values[::2]) * (strengths_of(point, 1 + 0 * point.budgets) > 0)
+        return not (rise > 1e-6 * np.abs(typical)).any()
+    return True
 
 
 def require_bounded(problem: Problem, failure: Unsolved) -> None:

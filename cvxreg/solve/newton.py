@@ -15,7 +15,7 @@ from cvxreg.solve.method import Method
 from cvxreg.solve.objective import Evaluation, Objective, predictions
 from cvxreg.solve.records import Found, Points
 
-MOST_STEPS = 200
+MOST_STEPS, ROUGH_STEPS = 200, 10
 INTERPOLATING = 1e-3
 
 
@@ -124,7 +124,8 @@ class Newton(Method):
             fresh = self.curvature is None or (self.wasted >= self._hessian_cost and drift * residual > tol / 10)
             if fresh:
                 self.curvature, self.wasted, drift = state.curvature, 0.0, 0.0
-            found = self._step(state, point, residual)
+            # Rough inner solutions serve the first steps only: on a hard problem they would keep it from settling.
+            found = self._step(state, point, residual if count < ROUGH_STEPS else min(residual, tol))
             trial = self._expand(found.coefs[0], found.intercepts[0])
             step = np.concatenate([trial.intercept - state.intercept, trial.coef - state.coef])
             if not self._descends(state, trial, step):

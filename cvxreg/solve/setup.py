@@ -76,7 +76,8 @@ def _objective(
     gain = (size[:p] > 0) / (np.where(deviation[:p] > 0, deviation[:p], 1.0) if model.standardize else 1.0)
     scale = size[:p] * gain
     if not scale.all():
-        scale[scale == 0] = scale.max() or 1.0
+        # Only the penalty places such a column, so it gets as much room as any other.
+        scale[scale == 0] = scale[scale > 0].min() if scale.any() else 1.0
     predictor = Predictor(data.outputs, bool(model.intercept), mean[:p] * model.intercept, gain)
 
     end = len(mean) if loss.of_residual else p + data.sample[0].size
