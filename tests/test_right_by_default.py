@@ -21,7 +21,7 @@ INSTALLED = [name for name in ("CLARABEL", "ECOS", "OSQP", "SCS", "HIGHS") if na
 CUSTOM = cr.Model(cr.SquaredLoss(), cr.CustomPenalty(lambda b: cp.norm1(b)), lam=0.1)
 
 
-@pytest.mark.parametrize("seed", [*range(100), 725, 1332, 1660, 6446, 8302])
+@pytest.mark.parametrize("seed", [*range(100), 725, 1332, 1660, 6446, 7694, 8302])
 def test_random_awkward_problem(seed):
     assert hunt.judge(seed) is None
 

@@ -201,6 +201,8 @@ class QuadraticModel:
     """The relative optimality residual that an iterative solver should reach."""
     provisional: bool = False
     """Whether another model is sure to follow, so that exact kinks are wasted on this one."""
+    left: float = 1.0
+    """The share of the null fit's loss that is left, where that is so small as to set the scale."""
 
     @cached_property
     def allowance(self) -> Array:

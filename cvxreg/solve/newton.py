@@ -1,6 +1,7 @@
 """Proximal Newton steps for any smooth loss."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from math import log
 from typing import NamedTuple, Self
@@ -181,7 +182,10 @@ class Newton(Method):
         provisional = residual > 1e-2 and residual > 1e3 * self.tol
         needed = max(self.tol / 3, residual / 1000) * evaluation.slopes[0] / objective.slope
         accuracy = self.inner.accuracy(1e-4 * self.tol, max(needed, 2 * self.tol) if provisional else needed)
-        found = self.inner.solve(objective.model(curvature, state.coef, gradient, accuracy, provisional), point)
+        model = objective.model(curvature, state.coef, gradient, accuracy, provisional)
+        if objective.loss.floor == 0 and (left := 100 * evaluation.values[0] / self._unit) < 1:
+            model = replace(model, left=max(left, 1e-12))
+        found = self.inner.solve(model, point)
         found.intercepts = (
             state.intercept - shift - curvature.corner_inverse @ ((found.coefs[0] - state.coef) @ curvature.cross)
         )[None]

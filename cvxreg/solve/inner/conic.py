@@ -107,7 +107,7 @@ class Conic(Inner):
         parts, draft = [], model.accuracy if model.provisional else 0.0
         for place in range(len(points)):
             found, self.last = self.solve_with(
-                loss, sizes, share * model.slope * model.spread, points.one(place), self.last, draft
+                loss, sizes, share * model.left * model.slope * model.spread, points.one(place), self.last, draft
             )
             found.subgradients = -model.gradient_at(found.coefs[0])[None]
             parts.append(found)
