@@ -192,7 +192,7 @@ class _Search:
         room = noise * (scaled.size * np.maximum(1.0, np.abs(point.x)))[: program.shared]
         active = ((state == TIGHT) | touching)[cones.index]
         active[: self.units.plain_rows] = False
-        x = snap(self.program, point.x * scaled.size, active, room)
+        x = snap(self.program, point.x * scaled.size, active, room) if active.any() else point.x * scaled.size
         y = np.where((state[cones.index] == SLACK) & (cones.kind == NONNEG), 0.0, point.y)
         return x, Point(x / scaled.size, y, residual(program, x / scaled.size, y, shrunk))
 

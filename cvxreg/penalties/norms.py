@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
 
 from cvxreg.arrays import Array, Shape
@@ -128,6 +127,8 @@ class SortedL1(Penalty):
         return float((np.sort(np.abs(g), axis=None)[::-1].cumsum() / self._sequence(g.size).cumsum()).max())
 
     def prox(self, v: Array, step: float) -> Array:
+        from scipy.optimize import isotonic_regression  # slow to import
+
         sizes = np.abs(v).ravel()
         order = np.argsort(-sizes)
         sizes[order] = isotonic_regression(sizes[order] - step * self._sequence(v.size), increasing=False).x

@@ -64,9 +64,7 @@ def rebased_routes(problem: Problem, solve: Solve) -> Iterator[Rebased]:
 
 
 def _has_closed_form(problem: Problem) -> bool:
-    objective, forms = problem.objective, problem.regularizer.structures
-    exact = objective.is_quadratic and not problem.data.outputs
-    return exact and forms is not None and all(form.is_quadratic for form in forms)
+    return problem.objective.is_quadratic and not problem.data.outputs and problem.regularizer.is_quadratic
 
 
 def _columns(problem: Problem) -> Array:

@@ -183,8 +183,13 @@ class Newton(Method):
         needed = max(self.tol / 3, residual / 1000) * evaluation.slopes[0] / objective.slope
         accuracy = self.inner.accuracy(1e-4 * self.tol, max(needed, 2 * self.tol) if provisional else needed)
         model = objective.model(curvature, state.coef, gradient, accuracy, provisional)
-        if objective.loss.floor == 0 and (left := 100 * evaluation.values[0] / self._unit) < 1:
-            model = replace(model, left=max(left, 1e-12))
+        left = (
+            evaluation.values[0] / self._unit
+            if objective.loss.floor == 0
+            else (evaluation.slopes[0] / objective.slope) ** 2
+        )
+        if left < 1e-2:
+            model = replace(model, left=max(100 * left, 1e-12))
         found = self.inner.solve(model, point)
         found.intercepts = (
             state.intercept - shift - curvature.corner_inverse @ ((found.coefs[0] - state.coef) @ curvature.cross)

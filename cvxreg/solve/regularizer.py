@@ -46,6 +46,11 @@ class Regularizer:
         found = [Structure(self.size) if term is None else term.structure(self.shape) for term in self.terms]
         return None if None in found else [each for each in found if each is not None]
 
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether every term is known to be quadratic."""
+        return self.structures is not None and all(form.is_quadratic for form in self.structures)
+
     @cached_property
     def box(self) -> tuple[Array, Array]:
         """The limits that the box constraints put on theta."""

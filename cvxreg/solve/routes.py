@@ -98,7 +98,7 @@ def _routes(problem: Problem, points: Points, solver: str, asked: float | None) 
 def _inner_solvers(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Callable[[], Inner]]:
     """Constructors in order of preference. Each raises `Incapable` unless the parts have what it needs."""
     regularizer, block = problem.regularizer, problem.objective.block
-    if solver in ("auto", "closed_form"):
+    if solver == "closed_form" or (solver == "auto" and regularizer.is_quadratic):
         reused = regularizer.budget_count or (len(points) > 3 and isinstance(problem.objective, Squares))
         if reused or (block is not None and block.X.n < block.X.p):
             yield partial(Spectral, regularizer)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq
 
 from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
@@ -117,6 +116,8 @@ class Penalized(Inner):
 
     def _meet_budget(self, model: QuadraticModel, point: Points) -> tuple[Array, float, float]:
         """The variables, the multiplier and the budget's relative error. Spending falls as the multiplier rises."""
+        from scipy.optimize import brentq  # slow to import
+
         t, strengths = float(point.budgets[0, 0]), strengths_of(point, point.budgets)
         tried: dict[float, tuple[Array, float]] = {}
         close = max(1e-13, 0.1 * model.accuracy)

@@ -29,7 +29,7 @@ class ClosedForm(Penalized):
     def __init__(self, regularizer: Regularizer) -> None:
         super().__init__(regularizer)
         structures = regularizer.structures
-        if structures is None or regularizer.constraints or not all(each.is_quadratic for each in structures):
+        if structures is None or regularizer.constraints or not regularizer.is_quadratic:
             raise Incapable("penalties that are all quadratic, and no constraints")
         self.diagonals = np.array([np.broadcast_to(each.l2, regularizer.size) for each in structures])
         self.matrices = {place: s.quadratic for place, s in enumerate(structures) if s.quadratic is not None}

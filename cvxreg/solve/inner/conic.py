@@ -63,12 +63,20 @@ class Conic(Inner):
         return self._at[1:]
 
     def solve_with(
-        self, loss: Program, sizes: Array, unit: float, point: Points, start: Answer | None, draft: float = 0.0
+        self,
+        loss: Program,
+        sizes: Array,
+        unit: float,
+        point: Points,
+        start: Answer | None,
+        draft: float = 0.0,
+        *,
+        kinks: bool = True,
     ) -> tuple[Found, Answer]:
         """Minimise a loss's program plus the regularizer. `sizes` and `unit` are its variables' and value's scales.
 
         The answer's variables and rows begin with the loss's. A positive `draft` is a looser tolerance for a
-        step that cannot be the last.
+        step that cannot be the last. Without `kinks`, zeros and ties are not made exact.
         """
         own, limits = self.program_at(point)
         growth = forced_growth(own, sizes)
@@ -77,7 +85,7 @@ class Conic(Inner):
         def overspends(x: Array) -> bool:
             return self.entries is None and self.regularizer.overspent(x[None, : loss.shared], point)
 
-        units = Units(sizes * growth, unit, loss.m + limits[limits >= 0], loss.m, overspends)
+        units = Units(sizes * growth, unit, loss.m + limits[limits >= 0], loss.m + own.m * (not kinks), overspends)
         tol = max(self.tol, draft)
         answer = solve_checked(stack([loss, own]), units, tol, solver=self.solver, start=start, draft=draft > 0)
         y = answer.y[loss.m :]
@@ -123,7 +131,7 @@ class Conic(Inner):
         sizes, unit, parts = objective.spread / objective.scale, objective.slope * objective.spread, []
         for place, (x, gradient) in enumerate(zip(found.coefs, evaluation.gradients, strict=True)):
             loss = replace(step, q=gradient - metric * x)
-            moved, self.last_test = self.solve_with(loss, sizes, unit, points.one(place), self.last_test)
+            moved, self.last_test = self.solve_with(loss, sizes, unit, points.one(place), self.last_test, kinks=False)
             parts.append(moved)
         moved = Found.join(parts)
         found.multipliers, found.duals = moved.multipliers, moved.duals
