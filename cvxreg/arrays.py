@@ -55,6 +55,14 @@ def extrapolate(knots: Sequence[float], values: Sequence[Array], at: float) -> A
     return sum((share * value for share, value in zip(shares[1:], values[1:], strict=True)), shares[0] * values[0])
 
 
+def cholesky(matrix: Array) -> Array | None:
+    """The upper factor in LAPACK's layout, or None if the matrix is not positive definite. See `threads`."""
+    try:
+        return np.linalg.cholesky(matrix).T
+    except np.linalg.LinAlgError:
+        return None
+
+
 def read_only(values: Array) -> Array:
     """The same array, protected against writes."""
     values.flags.writeable = False

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
-from cvxreg.arrays import Array
+from cvxreg.arrays import Array, cholesky
 from cvxreg.data.moments import Moments, responses
 from cvxreg.data.rows import Block, Rows
 
@@ -24,9 +24,9 @@ def factor(moments: Moments, rows: Rows) -> tuple[Array, bool]:
     inverse = live / norm
     gram = moments.gram * inverse * inverse[:, None]
     np.fill_diagonal(gram, 1.0)
-    root, failed = lapack.dpotrf(gram)
-    delicate = bool(failed) or lapack.dpocon(root, 1.0)[0] < WELL_CONDITIONED
-    if delicate:
+    root = cholesky(gram)
+    delicate = root is None or lapack.dpocon(root, 1.0)[0] < WELL_CONDITIONED
+    if root is None or delicate:
         values, vectors = np.linalg.eigh(gram)
         thin = values < 100 * WELL_CONDITIONED
         measured = partial(_thin_products, directions=vectors[:, thin].T * inverse, mean=moments.mean, far=moments.far)

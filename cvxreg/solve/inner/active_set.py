@@ -3,9 +3,8 @@
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
 
-from cvxreg.arrays import Array
+from cvxreg.arrays import Array, cholesky
 from cvxreg.cones.checked import Unsolved
 from cvxreg.solve.curvature import QuadraticModel
 from cvxreg.solve.inner.base import Incapable
@@ -42,10 +41,9 @@ class ActiveSet(Separable):
         if len(free) > WORTH_LAPACK:
             block = H.take(free, 0).take(free, 1)
             block.flat[:: len(free) + 1] += ridge[free]
-            floor = 1e-10 * block.diagonal()
-            lower, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
-            if not failed and (lower.diagonal() ** 2 > floor).all():
-                self.factor[: len(free), : len(free)], self.free = lower.T, free
+            root = cholesky(block)
+            if root is not None and (root.diagonal() ** 2 > 1e-10 * block.diagonal()).all():
+                self.factor[: len(free), : len(free)], self.free = root, free
 
     def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         from cvxreg.solve.inner.active_set_kernel import active_set

@@ -7,7 +7,7 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.arrays import RANK_TOLERANCE, TINY, Array
+from cvxreg.arrays import RANK_TOLERANCE, TINY, Array, cholesky
 from cvxreg.cones.checked import Unsolved
 from cvxreg.cones.program import Entries, square_root
 from cvxreg.solve.curvature import Curvature, QuadraticModel
@@ -61,8 +61,8 @@ class ClosedForm(Penalized):
             system = np.asarray(sum(coupling, curvature.dense + np.diag(diagonal)))
             _fix_gauge(system, curvature.predictor.width)
             size = np.sqrt(np.maximum(system.diagonal(), TINY))
-            root, failed = lapack.dpotrf(system / size / size[:, None])
-            if not failed and lapack.dpocon(root, 1.0)[0] > SAFE_FOR_CHOLESKY:
+            root = cholesky(system / size / size[:, None])
+            if root is not None and lapack.dpocon(root, 1.0)[0] > SAFE_FOR_CHOLESKY:
                 return model.centre + lapack.dpotrs(root, pull / size)[0] / size
         elif curvature.root() is None and len(pull) > MOST_SPECTRAL // 2:
             raise Unsolved("There are too many columns for a dense factor")

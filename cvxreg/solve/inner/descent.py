@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 
-from cvxreg.arrays import Array, extrapolate
+from cvxreg.arrays import Array, cholesky, extrapolate
 from cvxreg.cones.checked import Unsolved
 from cvxreg.memory import require_memory
 from cvxreg.solve.curvature import Curvature, QuadraticModel
@@ -158,8 +158,7 @@ class CoordinateDescent(Separable):
             stiffness += bend
         force = (self.base + self.layout.slopes(state[len(x) :]) + stiffness * x)[free] + np.copysign(l1, x[free])
         system.flat[:: len(free) + 1] += (1 + 1e-13) * stiffness[free] + damping
-        root, failed = lapack.dpotrf(system.T, overwrite_a=True, clean=False)
-        if failed:
+        if (root := cholesky(system)) is None:
             return
         direction = -lapack.dpotrs(root, force)[0]
         # Besides fixed fractions, try stopping where the first variable reaches its kink.

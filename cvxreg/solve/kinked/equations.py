@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from cvxreg.arrays import TINY, Array, Matrix, sum_by
+from cvxreg.arrays import TINY, Array, Matrix, cholesky, sum_by
 from cvxreg.data.design import Dense, Design
 
 SMALL_PRODUCT = 20_000
@@ -83,8 +83,8 @@ def cholesky_solver(matrix: Array) -> Solver | None:
     diagonal[diagonal == 0] = diagonal.max() or 1.0
     for shift in (1e-15, 1e-13, 1e-10, 1e-7):
         matrix.flat[:: len(matrix) + 1] = diagonal * (1 + shift)
-        root, failed = lapack.dpotrf(matrix, clean=False)
-        if not failed:
+        root = cholesky(matrix)
+        if root is not None:
             return lambda rhs: lapack.dpotrs(root, rhs)[0]
     return None
 
@@ -106,8 +106,8 @@ def whitening(X: Design, Q: Array | None) -> Array | None:
     own = np.sqrt(bend.diagonal())
     bend = bend / (own + (own == 0)) / (own + (own == 0))[:, None]
     gram = X.gram() + bend
-    root, failed = lapack.dpotrf(gram)
-    if not failed and lapack.dpocon(root, np.abs(gram).sum(0).max())[0] > ILL_CONDITIONED:
+    root = cholesky(gram)
+    if root is not None and lapack.dpocon(root, np.abs(gram).sum(0).max())[0] > ILL_CONDITIONED:
         return None
     rows = X.matrix if Q is None else np.concatenate([X.matrix, Q / (np.abs(Q).max(1) + TINY)[:, None]])
     _, values, vectors = np.linalg.svd(np.linalg.qr(rows, "r"), full_matrices=False)

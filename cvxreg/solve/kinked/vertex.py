@@ -15,6 +15,7 @@ from cvxreg.memory import require_memory
 from cvxreg.solve.kinked.equations import RANK_TOLERANCE
 from cvxreg.solve.kinked.interior import Guess, guesses
 from cvxreg.solve.kinked.pieces import Pieces, design_of
+from cvxreg.threads import one_thread
 
 ROUNDING = 64 * EPS
 MOST_FINISHES = 10
@@ -28,12 +29,14 @@ class Face:
         rows = np.flatnonzero(active)
         require_memory(32.0 * size * (len(rows) + size), "The tied rows")
         matrix = design_of(A[rows]).dense()
-        packed, order, scales, _, _ = lapack.dgeqp3(matrix.T if len(rows) else np.zeros((size, 1)))
+        with one_thread():
+            packed, order, scales, _, _ = lapack.dgeqp3(matrix.T if len(rows) else np.zeros((size, 1)))
         pivots = np.abs(packed.diagonal())
         rank = int((pivots > RANK_TOLERANCE * pivots[0]).sum())
         square = np.zeros((size, size), order="F")
         square[:, : len(scales)] = packed[:, : len(scales)]
-        basis = lapack.dorgqr(square, scales, lwork=64 * size)[0]
+        with one_thread():
+            basis = lapack.dorgqr(square, scales, lwork=64 * size)[0]
         self.rows, self.matrix = rows[order[:rank] - 1], matrix[order[:rank] - 1]
         """Independent kinks that define the face."""
         self.knot, self.triangle = pieces.kinks.knot[self.rows], np.asfortranarray(packed[:rank, :rank])
