@@ -95,7 +95,7 @@ def main() -> None:
     for penalty in ("l1", "group", "fused"):  # load the kernels and the lazy modules before forking
         Case("squared", penalty, "penalty", "estimator", "tiny").prepare().call()
     rows: dict[bool, list[Row]] = {False: [], True: []}
-    for case in named or [*sample(options.count, options.seed), *LARGE]:
+    for case in named or [*LARGE, *sample(options.count, options.seed)]:
         rows[case.shape == "tiny"].append(row := measure(case, options.limit))
         print(row.text, file=sys.stderr, flush=True)
     for tiny, goal in ((False, 10), (True, 0.5)):
