@@ -53,20 +53,15 @@ def rebased_routes(problem: Problem, solve: Solve) -> Iterator[Rebased]:
         return
     if terms and block.X.p >= 2 * block.X.n and scale.max() < WIDEST_UNITS * scale.min():
         # A penalty that ignores rotations has its solution in the row space, so n columns can stand for p.
-        Q, R = np.linalg.qr(_columns(problem).T)
+        Q, R = np.linalg.qr(objective.centred_columns().T)
         R[np.abs(R).max(1) < 1e-13 * np.abs(R).max()] = 0.0  # centring leaves a direction of pure rounding
         yield Rebased(problem, "row space", R.T, Q, solve)
     elif not terms and block.X.p < block.X.n and problem.least_singular_value < NEARLY_DEPENDENT:
         # Along a nearly flat direction no gradient is small enough to show optimality, so make them all steep.
-        left, values, right = np.linalg.svd(_columns(problem) / scale, full_matrices=False)
+        left, values, right = np.linalg.svd(objective.centred_columns() / scale, full_matrices=False)
         kept = values > RANK_TOLERANCE * values[0]
         yield Rebased(problem, "orthogonal columns", left[:, kept], (right[kept] / scale).T / values[kept], solve)
 
 
 def _has_closed_form(problem: Problem) -> bool:
     return problem.objective.is_quadratic and not problem.data.outputs and problem.regularizer.is_quadratic
-
-
-def _columns(problem: Problem) -> Array:
-    predictor = problem.objective.predictor
-    return (problem.objective.rows.collect("").X.dense() - predictor.centre) * predictor.gain

@@ -97,12 +97,12 @@ def _first_guess(problem: Problem) -> float:
     with suppress(SolverError), np.errstate(all="ignore"):  # a user's penalty may not be defined there
         rise = float(problem.regularizer.values(np.array([step, -step, 0 * step]))[:, MOVING] @ [0.5, 0.5, -1])
     size = rise if 0 < rise < np.inf else np.abs(step).sum()
-    return float(objective.slope * objective.spread * objective.size / size)
+    return float(objective.unit * objective.size / size)
 
 
 def _distance(problem: Problem, one: Probe, other: Probe) -> float:
     """How far apart two fits are, judged by the loss, since the coefficients need not be unique. Noise counts as 0."""
-    distance = abs(one.rest - other.rest) / (problem.objective.slope * problem.objective.spread)
+    distance = abs(one.rest - other.rest) / problem.objective.unit
     return distance if distance > 10 * max(one.found.errors[0], other.found.errors[0], 1e-13) else 0.0
 
 

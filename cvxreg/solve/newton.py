@@ -140,7 +140,11 @@ class Newton(Method):
             moved = float((np.abs(step) * self._step_units).max())
             rate = min(residual / (before if count else moved + TINY), 1.0)
             drift += moved if self.on_flat_tail is None else np.inf
-            if self.on_close_fit is not None and moved > 0.1 and 0 <= trial.evaluation.values[0] < 1e-2 * self._unit:
+            if (
+                self.on_close_fit is not None
+                and moved > 0.1
+                and 0 <= trial.evaluation.values[0] < 1e-2 * self.objective.unit
+            ):
                 self.on_close_fit(trial.coef, trial.intercept)
             if fresh and self.on_flat_tail is not None and self._on_exponential_tail(state, trial, step):
                 self.on_flat_tail()
@@ -153,7 +157,7 @@ class Newton(Method):
             if (
                 self.objective.loss.outer is not None
                 and count > 5
-                and trial.evaluation.values[0] < INTERPOLATING * self._unit
+                and trial.evaluation.values[0] < INTERPOLATING * self.objective.unit
             ):
                 raise Unsolved("The fit interpolates, and there the loss has no derivative")
             if not fresh:
@@ -162,11 +166,6 @@ class Newton(Method):
                 self.wasted += 10 * moved
             state = trial
         raise Unsolved(f"Newton's method left an optimality residual of {residual:.1e}")
-
-    @property
-    def _unit(self) -> float:
-        """The typical size of the loss."""
-        return self.objective.slope * self.objective.spread
 
     @cached_property
     def _step_units(self) -> Array:
@@ -184,7 +183,7 @@ class Newton(Method):
         accuracy = self.inner.accuracy(1e-4 * self.tol, max(needed, 2 * self.tol) if provisional else needed)
         model = objective.model(curvature, state.coef, gradient, accuracy, provisional)
         left = (
-            evaluation.values[0] / self._unit
+            evaluation.values[0] / self.objective.unit
             if objective.loss.floor == 0
             else (evaluation.slopes[0] / objective.slope) ** 2
         )
@@ -210,7 +209,7 @@ class Newton(Method):
         before, after = state.evaluation.values[0], trial.evaluation.values[0]
         if np.isnan(before):  # an extrapolated start has no value to compare with, so only a short step is trusted
             return bool(np.isfinite(after) and (np.abs(step) * self._step_units).max() < 0.1)
-        rounding = 100 * EPS * (abs(before) + self._unit)
+        rounding = 100 * EPS * (abs(before) + self.objective.unit)
         return bool(
             after - before - length * (_gradient(state) @ step) <= 0.9 * length * self._bend(state, step) + rounding
         )
@@ -226,7 +225,7 @@ class Newton(Method):
 
     def _on_exponential_tail(self, state: State, trial: State, step: Array) -> bool:
         """Near a minimum a Newton step uses up the slope. On a tail like exp(-x) it leaves 1/e, however far out."""
-        unit, bend = self._unit, self._bend(state, step)
+        unit, bend = self.objective.unit, self._bend(state, step)
         return bool(1e-20 * unit < bend < 1e-7 * unit and (_gradient(trial) - _gradient(state)) @ step < 0.8 * bend)
 
 

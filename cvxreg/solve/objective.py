@@ -78,6 +78,15 @@ class Objective:
         squares, value = self.rows.total(partial(_initial_slope, self.loss, self.start, self.spread, self.predictor))
         return float(self._slopes(squares, self.loss.finish(self.row_weight * value)[1])) or 1.0
 
+    @property
+    def unit(self) -> float:
+        """The typical size of the loss."""
+        return self.slope * self.spread
+
+    def centred_columns(self) -> Array:
+        """A dense copy of the columns that theta multiplies, for rows in memory."""
+        return (self.rows.collect("").X.dense() - self.predictor.centre) * self.predictor.gain
+
     def _slopes(self, squares: Any, outer: Any) -> Any:
         return outer * self.row_weight * np.sqrt(self.total_weight * squares)
 

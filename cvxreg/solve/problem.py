@@ -88,7 +88,7 @@ class Problem:
             return None
         predictor = self.objective.predictor
         if block is not None and (self.compressed or count < p):
-            return (block.X.dense() - predictor.centre) * predictor.gain if block.X.is_full else None
+            return self.objective.centred_columns() if block.X.is_full else None
         moments = self.gram_moments
         return uncentre(factor(moments, self.rows)[0], moments, self.model.intercept)[:, :p] * predictor.gain
 

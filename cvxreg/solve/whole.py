@@ -107,7 +107,7 @@ class Whole(Method):
     def _solve_cones(self, point: Points) -> tuple[Found, Answer]:
         """Solve in the null fit's units, and again in those of the objective itself if that turns out tiny."""
         objective, (program, sizes) = self.objective, self.loss_program
-        unit = objective.slope * objective.spread
+        unit = objective.unit
         found, answer = self.inner.solve_with(program, sizes, unit, point, self.last)
         for _ in range(2 if objective.loss.floor == 0 else 0):
             if not 0 < answer.value < NEAR_INTERPOLATION * unit:

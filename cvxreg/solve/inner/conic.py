@@ -128,7 +128,7 @@ class Conic(Inner):
         """One full proximal-gradient step, which moves unless the solution is optimal. It also yields the duals."""
         metric = objective.scale**2 * (objective.slope / objective.spread)
         step = Program(len(metric), np.zeros(len(metric)), Entries.diagonal(metric))
-        sizes, unit, parts = objective.spread / objective.scale, objective.slope * objective.spread, []
+        sizes, unit, parts = objective.spread / objective.scale, objective.unit, []
         for place, (x, gradient) in enumerate(zip(found.coefs, evaluation.gradients, strict=True)):
             loss = replace(step, q=gradient - metric * x)
             moved, self.last_test = self.solve_with(loss, sizes, unit, points.one(place), self.last_test, kinks=False)
