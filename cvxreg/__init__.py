@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import Any
 
-from cvxreg.constraints import Bounds, Constraint, CustomConstraint, LinearConstraint
 from cvxreg.errors import CvxregError, InfeasibleError, InputError, SolverError, UnboundedError
-from cvxreg.losses import (
+from cvxreg.model import Model
+from cvxreg.parts.constraints import Bounds, Constraint, CustomConstraint, LinearConstraint
+from cvxreg.parts.losses import (
     CustomLoss,
     ExpectileLoss,
     HingeLoss,
@@ -18,8 +19,7 @@ from cvxreg.losses import (
     SqrtLoss,
     SquaredLoss,
 )
-from cvxreg.model import Model
-from cvxreg.penalties import (
+from cvxreg.parts.penalties import (
     L1,
     L2,
     CustomPenalty,
@@ -111,8 +111,10 @@ _LAZY = {
     "equivalence": ["Equivalence", "EquivalencePath", "verify_equivalence"],
     "estimators": ["Classifier", "Regressor"],
     "lars": ["lars_path"],
-    "noncrossing": ["NonCrossing"],
-    "quantiles": ["Additive", "Kernel", "Spline", "bootstrap", "fit_nonlinear", "prediction_interval"],
+    "parts.constraints.noncrossing": ["NonCrossing"],
+    "inference.intervals": ["prediction_interval"],
+    "inference.resampling": ["bootstrap"],
+    "smooth": ["Additive", "Kernel", "Spline", "fit_nonlinear"],
     "selection": [
         "CrossValidation",
         "adaptive",

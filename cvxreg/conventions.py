@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import Array
-from cvxreg.constraints import Bounds
 from cvxreg.data import inputs
 from cvxreg.errors import InputError
-from cvxreg.losses import LogisticLoss, Loss, MultinomialLoss, PoissonLoss, QuantileLoss, SquaredLoss
 from cvxreg.model import Model
-from cvxreg.parts import brief, number, numbers, share
-from cvxreg.penalties import L1, L2Squared, Penalty
+from cvxreg.parts.constraints import Bounds
+from cvxreg.parts.losses import LogisticLoss, Loss, MultinomialLoss, PoissonLoss, QuantileLoss, SquaredLoss
+from cvxreg.parts.penalties import L1, L2Squared, Penalty
+from cvxreg.support.arguments import brief, number, numbers, share
+from cvxreg.support.arrays import Array
 
 _FAMILIES: dict[str, type[Loss]] = {
     "gaussian": SquaredLoss,

@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array, soft_threshold
 from cvxreg.data.dataset import prepare
 from cvxreg.errors import InputError, SolverError
-from cvxreg.memory import require_memory
-from cvxreg.parts import number
 from cvxreg.recipes import lasso
 from cvxreg.results import Path
 from cvxreg.solve.grid import points_at
@@ -18,6 +15,9 @@ from cvxreg.solve.records import Found
 from cvxreg.solve.routes import TOLERANCE
 from cvxreg.solve.run import report
 from cvxreg.solve.setup import set_up
+from cvxreg.support.arguments import number
+from cvxreg.support.arrays import Array, soft_threshold
+from cvxreg.support.memory import require_memory
 
 BATCH = 32
 

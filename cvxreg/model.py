@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.data.dataset import Dataset, prepare
-from cvxreg.declare import Declaration, declare
 from cvxreg.errors import InputError
-from cvxreg.parts import number, numbers, whole_number
+from cvxreg.inference.sandwich import with_sandwich
+from cvxreg.parts.declare import Declaration, declare
+from cvxreg.parts.specification import Specification
 from cvxreg.results import Fit, Path
-from cvxreg.sandwich import with_sandwich
 from cvxreg.solve.grid import lambda_grid, points_at, top_of_grid
 from cvxreg.solve.run import budget_grid, solve_path
 from cvxreg.solve.setup import set_up
-from cvxreg.specification import Specification
+from cvxreg.support.arguments import number, numbers, whole_number
+from cvxreg.support.arrays import Array
 
 
 class Model(Specification):

@@ -7,11 +7,11 @@ the constrained form; that budget comes first in `Fit.multipliers`.
 from typing import Any
 
 from cvxreg.errors import InputError
-from cvxreg.losses import Loss, QuantileLoss, SquaredLoss
 from cvxreg.model import Model
-from cvxreg.parts import number, share
-from cvxreg.penalties import L1, GroupL2, L2Squared, LatentGroupL2, Penalty, TotalVariation
+from cvxreg.parts.losses import Loss, QuantileLoss, SquaredLoss
+from cvxreg.parts.penalties import L1, GroupL2, L2Squared, LatentGroupL2, Penalty, TotalVariation
 from cvxreg.results import Fit, Path
+from cvxreg.support.arguments import number, share
 
 
 def _model(

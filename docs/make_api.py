@@ -62,7 +62,7 @@ def reference() -> str:
     for name in dir(cvxreg):
         if name not in MODULES:
             value = getattr(cvxreg, name)
-            sections.setdefault(value.__module__.split(".")[1], []).append(entry(name, value))
+            sections.setdefault(value.__module__.replace(".parts.", ".").split(".")[1], []).append(entry(name, value))
     for name in MODULES:
         module = getattr(cvxreg, name)
         for member, value in inspect.getmembers(module, inspect.isfunction):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cvxreg.data import chunks
+from cvxreg.data.streaming import chunks
 
 N = 400
 UNEVEN = (0, 1, 150, 0, 49, 200, 0)

@@ -11,9 +11,9 @@ import clarabel
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array, Matrix
 from cvxreg.cones.compile import CVXPY_LOCK
 from cvxreg.cones.program import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Program, square_root
+from cvxreg.support.arrays import Array, Matrix
 
 INFEASIBLE, UNBOUNDED, ENDED = "infeasible", "unbounded", "ended"
 DENSE_ENOUGH_FOR_FAER = 40_000

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones import backends
 from cvxreg.cones.backends import Attempt
 from cvxreg.cones.kinks import snap
@@ -15,7 +14,8 @@ from cvxreg.cones.program import NONNEG, PSD, SOC, ZERO, Cones, Entries, Program
 from cvxreg.cones.residual import residual
 from cvxreg.cones.scaling import Scaled, affordable_sizes, natural_sizes, rescale, sizes_near
 from cvxreg.errors import SolverError
-from cvxreg.memory import require_memory
+from cvxreg.support.arrays import Array
+from cvxreg.support.memory import require_memory
 
 BYTES_PER_ENTRY = 300
 LOOSE, TIGHT_ACCURACY = 1e-8, 1e-12

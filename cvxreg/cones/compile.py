@@ -12,8 +12,8 @@ from cvxpy.lin_ops.lin_utils import ID_COUNTER
 from cvxpy.reductions import Solution
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
 
-from cvxreg.arrays import Array, Shape
 from cvxreg.cones.program import EMPTY, EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Entries, Program
+from cvxreg.support.arrays import Array, Shape
 
 Declared: TypeAlias = tuple[cp.Expression, list[cp.Constraint]]
 """An expression, and the constraints on the variables that it made for itself."""

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxreg.arrays import Array, max_by, sum_by
 from cvxreg.cones.program import Entries, Program
 from cvxreg.cones.saddle import Saddle
 from cvxreg.cones.scaling import natural_sizes
+from cvxreg.support.arrays import Array, max_by, sum_by
 
 SAME = 1e-9
 

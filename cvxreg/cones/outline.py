@@ -6,9 +6,9 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones.checked import Units, Unsolved, solve_checked
 from cvxreg.cones.compile import Declared, compile_function
+from cvxreg.support.arrays import Array
 
 ACCURACY = 1e-6
 FLAT = 4e-4

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from cvxreg.arrays import Array, Matrix, sum_by
+from cvxreg.support.arrays import Array, Matrix, sum_by
 
 ZERO, NONNEG, SOC, PSD, EXP, POWER = range(6)
 

@@ -7,8 +7,8 @@ import numpy as np
 import qdldl
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array, sum_by
 from cvxreg.cones.program import Entries
+from cvxreg.support.arrays import Array, sum_by
 
 SHIFT = 1e-7
 """Makes the matrix quasi-definite, so that it factors in any order. Its square must exceed the rounding error."""

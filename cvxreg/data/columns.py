@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cvxreg.arrays import Array, Shape, by_row
 from cvxreg.errors import InputError
-from cvxreg.parts import brief, numbers
+from cvxreg.support.arguments import brief, numbers
+from cvxreg.support.arrays import Array, Shape, by_row
 
 PerColumn: TypeAlias = Any
 """One number, one per column, or a mapping from column names to numbers."""

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from cvxreg.data import chunked, inputs
+from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Design, Identity
 from cvxreg.data.rows import Block
+from cvxreg.data.streaming import chunked
 from cvxreg.data.validated import Dataset as Dataset
 from cvxreg.data.validated import Response, Unbuilt, thinned
 from cvxreg.errors import InputError
@@ -17,9 +18,9 @@ def resolve(
 ) -> tuple[Any, Any, Any, Any]:
     """X, y, the weights and the offset, with a formula turned into `Terms` and column names into their columns."""
     if isinstance(X, str):
-        from cvxreg.data import formula
+        from cvxreg.data.formula import terms
 
-        return formula.read(X, y, sample_weight, offset, data, intercept)
+        return terms.read(X, y, sample_weight, offset, data, intercept)
     if data is not None:
         raise InputError("data= goes with a formula, as in fit('y ~ a + b', data=frame). Otherwise give X and y alone.")
     return X, y, sample_weight, offset

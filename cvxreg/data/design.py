@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array, Matrix
+from cvxreg.support.arrays import Array, Matrix
 
 CHUNK_ENTRIES = 1 << 16
 UNPACKED_PRODUCT = 900_000

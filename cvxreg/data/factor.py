@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
-from cvxreg.arrays import Array, cholesky
 from cvxreg.data.moments import Moments, responses
 from cvxreg.data.rows import Block, Rows
+from cvxreg.support.arrays import Array, cholesky
 
 WELL_CONDITIONED = 1e-6
 

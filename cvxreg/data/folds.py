@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.data.rows import Block, Rows, chain, combine_some
+from cvxreg.support.arrays import Array
 
 T = TypeVar("T")
 Select = Callable[[Block], Array]

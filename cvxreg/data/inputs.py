@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Dense, Design, Sparse
 from cvxreg.errors import InputError
-from cvxreg.parts import brief
+from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import Array
 
 
 def as_design(X: Any, like: Columns | None = None, argument: str = "X") -> tuple[Design, Columns]:

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from cvxreg.arrays import EPS, Array
 from cvxreg.data.rows import Block, Rows
+from cvxreg.support.arrays import EPS, Array
 
 FAR = 1e3
 """A column whose squared mean is this many times its variance is moved to its own origin before any squaring."""

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cvxreg.arrays import Array, by_row
 from cvxreg.data.design import Design
+from cvxreg.support.arrays import Array, by_row
 
 T = TypeVar("T")
 

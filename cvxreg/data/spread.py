@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.data.rows import Block, Rows
+from cvxreg.support.arrays import Array
 
 SKETCH = 20_000
 """How many quantiles stand for a part of streamed data."""

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from cvxreg.arrays import Array
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Identity
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block, Rows
+from cvxreg.support.arrays import Array
 
 SAMPLE = 500
 

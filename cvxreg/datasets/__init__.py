@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.results.table import Displayed, Table
+from cvxreg.support.arrays import Array
 
 __all__ = ["Example", "load_fiscal_revenue"]
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import Array
-from cvxreg.constraints import Bounds
 from cvxreg.data.dataset import Dataset
 from cvxreg.errors import CvxregError
 from cvxreg.model import Model
+from cvxreg.parts.constraints import Bounds
 from cvxreg.results import Fit, Path
+from cvxreg.support.arrays import Array
 
 TOLERANCE = 1e-5
 """How far from the curve a pair may lie, relatively. It admits values that were rounded to six digits."""

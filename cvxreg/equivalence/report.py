@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.results import Fit
 from cvxreg.results.table import MAX_ROWS, Displayed, Table, cell
+from cvxreg.support.arrays import Array
 
 SAME_COEFFICIENTS = 1e-3
 DIFFERENCES = {

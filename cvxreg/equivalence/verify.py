@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array
 from cvxreg.data.dataset import prepare
 from cvxreg.equivalence.forms import TOLERANCE, Forms, Matches
 from cvxreg.equivalence.report import Equivalence, EquivalencePath
 from cvxreg.errors import InputError
 from cvxreg.model import Model
-from cvxreg.parts import brief, number, numbers
 from cvxreg.results import Fit
+from cvxreg.support.arguments import brief, number, numbers
+from cvxreg.support.arrays import TINY, Array
 
 SAME_OBJECTIVE = 1e-7
 TIED = 1e-9

@@ -9,14 +9,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from cvxreg.arrays import Array
-from cvxreg.data import chunked, inputs
+from cvxreg.data import inputs
+from cvxreg.data.streaming import chunked
 from cvxreg.errors import InputError
 from cvxreg.estimators.parameters import changed, nested
 from cvxreg.model import Model
-from cvxreg.parts import brief
 from cvxreg.results import Fit
 from cvxreg.selection import cross_validate
+from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import Array
 
 
 @contextmanager

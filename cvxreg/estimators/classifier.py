@@ -10,13 +10,13 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from cvxreg.arrays import Array
 from cvxreg.data import inputs
 from cvxreg.errors import InputError
 from cvxreg.estimators.base import Estimator, as_input_errors
-from cvxreg.losses import Loss
-from cvxreg.losses.classes import class_index, class_probabilities, decision_scores
+from cvxreg.parts.losses import Loss
+from cvxreg.parts.losses.classes import class_index, class_probabilities, decision_scores
 from cvxreg.results import Fit
+from cvxreg.support.arrays import Array
 
 
 def _gives_probabilities(estimator: Estimator) -> bool:

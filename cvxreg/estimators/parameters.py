@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from cvxreg.errors import InputError
-from cvxreg.parts import Part, brief
+from cvxreg.parts.base import Part
+from cvxreg.support.arguments import brief
 
 
 def _children(value: Any) -> dict[str, Any]:

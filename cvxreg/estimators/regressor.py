@@ -7,8 +7,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
-from cvxreg.arrays import Array
 from cvxreg.estimators.base import Estimator
+from cvxreg.support.arrays import Array
 
 
 class Regressor(RegressorMixin, Estimator):

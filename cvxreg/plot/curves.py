@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from cvxreg.arrays import Array, by_row
 from cvxreg.equivalence import EquivalencePath
 from cvxreg.errors import InputError
-from cvxreg.parts import brief, number
 from cvxreg.plot import style
 from cvxreg.plot.labels import label_ends, literal, make_room, room_for_labels
 from cvxreg.results import Path
 from cvxreg.selection import CrossValidation, degrees_of_freedom
+from cvxreg.support.arguments import brief, number
+from cvxreg.support.arrays import Array, by_row
 
 AXIS_NAMES = {"lam": style.LAMBDA, "t": "budget $t$", "df": "degrees of freedom"}
 

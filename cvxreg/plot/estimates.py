@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
-from cvxreg.arrays import Array
 from cvxreg.data import inputs
 from cvxreg.errors import InputError
-from cvxreg.penalties.groups import resolve_groups
+from cvxreg.parts.penalties.groups import resolve_groups
 from cvxreg.plot import style
 from cvxreg.plot.labels import literal, make_room, name_of, name_ticks, room_for_labels
 from cvxreg.results import Fit
+from cvxreg.support.arrays import Array
 
 MANY = 50
 

@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import Affine2D, Bbox
 from scipy.optimize import isotonic_regression
 
-from cvxreg.arrays import Array
 from cvxreg.results.table import latex_literal
+from cvxreg.support.arrays import Array
 
 LONGEST, LONGEST_TICK = 26, 20
 LINE_SPACING = 1.3

@@ -11,11 +11,11 @@ from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
-from cvxreg.arrays import Array
 from cvxreg.errors import InputError
 from cvxreg.plot import style
 from cvxreg.plot.labels import literal
 from cvxreg.plot.plane import Plane
+from cvxreg.support.arrays import Array
 
 REGION: dict[str, Any] = {"facecolor": to_rgba(style.SKY, 0.35), "edgecolor": style.BLUE, "linewidth": 1.4}
 

@@ -7,14 +7,14 @@ import cvxpy as cp
 import numpy as np
 from scipy.optimize.elementwise import bracket_minimum, find_minimum
 
-from cvxreg.arrays import Array
 from cvxreg.cones.outline import PlaneSet
-from cvxreg.constraints import Bounds
 from cvxreg.errors import InputError, UnboundedError
-from cvxreg.penalties import Budget, Fixed
-from cvxreg.progress import Progress
+from cvxreg.parts.constraints import Bounds
+from cvxreg.parts.penalties import Budget, Fixed
 from cvxreg.results import Fit
 from cvxreg.selection.freedom import fitted_data
+from cvxreg.support.arrays import Array
+from cvxreg.support.progress import Progress
 
 BATCH_ENTRIES = 500_000
 FAR = 4.0

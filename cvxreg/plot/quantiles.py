@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cvxreg.arrays import Array
 from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
+from cvxreg.inference.intervals import PredictionInterval
+from cvxreg.inference.resampling import Bootstrap
 from cvxreg.plot import style
 from cvxreg.plot.labels import LONGEST, label_ends, literal, make_room, name_of, room_for_labels
-from cvxreg.quantiles.intervals import PredictionInterval
-from cvxreg.quantiles.nonlinear import NonlinearFit
-from cvxreg.quantiles.resampling import Bootstrap
 from cvxreg.results import Fit
+from cvxreg.smooth.nonlinear import NonlinearFit
+from cvxreg.support.arrays import Array
 
 POINTS = 300
 INTERCEPT = "(intercept)"

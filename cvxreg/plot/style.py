@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from cvxreg.arrays import Array
 from cvxreg.errors import InputError
+from cvxreg.support.arrays import Array
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 PALETTE = BLUE, RED, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import Array, ReadOnlyArrays, by_row, read_only
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
+from cvxreg.parts.specification import Specification
 from cvxreg.results.inference import Inference
 from cvxreg.results.prediction import linear_predictor, on_response_scale
 from cvxreg.results.table import MAX_ROWS, Displayed, Table, cell
-from cvxreg.specification import Specification
+from cvxreg.support.arrays import Array, ReadOnlyArrays, by_row, read_only
 
 GAP, RESIDUAL = "duality gap", "optimality residual"
 

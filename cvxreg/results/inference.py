@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from cvxreg.arrays import Array, ReadOnlyArrays
 from cvxreg.errors import InputError
-from cvxreg.parts import number
+from cvxreg.support.arguments import number
+from cvxreg.support.arrays import Array, ReadOnlyArrays
 
 MOST_CONTRASTS = 2000
 

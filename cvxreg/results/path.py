@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array, ReadOnlyArrays
+from cvxreg.parts.specification import Specification
 from cvxreg.results.fit import GAP, RESIDUAL, Certificate, Context, Fit
 from cvxreg.results.prediction import linear_predictor, on_response_scale
 from cvxreg.results.table import Displayed, Table
-from cvxreg.specification import Specification
+from cvxreg.support.arrays import Array, ReadOnlyArrays
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
-from cvxreg.data import chunked, inputs
-from cvxreg.data.chunks import Chunk, is_lazy, numbered
+from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
+from cvxreg.data.streaming import chunked
+from cvxreg.data.streaming.chunks import Chunk, is_lazy, numbered
 from cvxreg.errors import InputError
+from cvxreg.support.arrays import Array
 
 
 def linear_predictor(columns: Columns, coefs: Array, intercepts: Array, X: Any, offset: Any, needs_offset: bool) -> Any:

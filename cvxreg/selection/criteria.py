@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, ndtri
 
-from cvxreg.arrays import Array
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
-from cvxreg.losses import Loss, SquaredLoss
 from cvxreg.model import Model
-from cvxreg.parts import brief, number
-from cvxreg.penalties import L1
+from cvxreg.parts.losses import Loss, SquaredLoss
+from cvxreg.parts.penalties import L1
 from cvxreg.results import Fit, Path
 from cvxreg.results.table import Displayed, Table
 from cvxreg.selection.freedom import count_freedom, fitted_data, intercept_count
 from cvxreg.selection.validation import cross_validate
+from cvxreg.support.arguments import brief, number
+from cvxreg.support.arrays import Array
 
 NAMES = ("aic", "bic", "ebic")
 LEAST_RESIDUAL_ROWS = 10

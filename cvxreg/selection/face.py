@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array, Matrix
 from cvxreg.errors import InputError
-from cvxreg.penalties import Budget
-from cvxreg.penalties.structure import Structure
+from cvxreg.parts.penalties import Budget
+from cvxreg.parts.penalties.structure import Structure
 from cvxreg.results import Fit
 from cvxreg.selection.pattern import Sizes, merge_ties, reaches, structure_of, units_of
+from cvxreg.support.arrays import Array, Matrix
 
 UNKNOWN = "The degrees of freedom are not known for {}. Choose lambda with cross_validate instead."
 

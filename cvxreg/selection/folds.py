@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array
 from cvxreg.data.folds import Select, Subset, total_weight
 from cvxreg.data.moments import Moments, block_moments, merge
 from cvxreg.data.rows import Block, chain, combine_some
 from cvxreg.errors import InputError
-from cvxreg.losses import Loss
-from cvxreg.memory import require_memory
+from cvxreg.parts.losses import Loss
 from cvxreg.selection.refit import Unfinished
 from cvxreg.selection.sample import RawSample, Sample, in_parallel
 from cvxreg.selection.scoring import Scoring
 from cvxreg.selection.splits import Splits
+from cvxreg.support.arrays import Array
+from cvxreg.support.memory import require_memory
 
 MOST_FOLDS = 100
 MOST_GRAM_ENTRIES = 1 << 26

@@ -15,19 +15,19 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack, solve_triangular
 
-from cvxreg.arrays import EPS, Array, flat_index
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.data.folds import total_weight
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block, Rows
 from cvxreg.errors import InputError
-from cvxreg.losses import Loss
-from cvxreg.memory import require_memory
-from cvxreg.parts import brief
+from cvxreg.parts.losses import Loss
 from cvxreg.results import Fit, Path
 from cvxreg.selection.face import UNKNOWN, Face, face_of
 from cvxreg.selection.pattern import null_space, nullity, units_of
 from cvxreg.selection.ridge import quadratic_forms, spectra
+from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import EPS, Array, flat_index
+from cvxreg.support.memory import require_memory
 
 DEPENDENT = 1e-11
 INTERPOLATED = 1e-9

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.errors import InputError
 from cvxreg.model import Model
 from cvxreg.selection.results import CrossValidation
@@ -13,6 +12,7 @@ from cvxreg.selection.ridge import Spectrum, quadratic_forms, spectra
 from cvxreg.selection.sample import RawSample, Sample, observe
 from cvxreg.selection.scoring import Scoring, make_scoring
 from cvxreg.selection.tuning import tune
+from cvxreg.support.arrays import Array
 
 LEAST_ROOM = 1e-11
 """One minus a row's leverage is rounding noise below this."""

@@ -7,12 +7,12 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from cvxreg.arrays import Array, Matrix, by_row
 from cvxreg.errors import InputError
-from cvxreg.memory import require_memory
-from cvxreg.penalties import Penalty
-from cvxreg.penalties.structure import Structure
+from cvxreg.parts.penalties import Penalty
+from cvxreg.parts.penalties.structure import Structure
 from cvxreg.results.fit import Context
+from cvxreg.support.arrays import Array, Matrix, by_row
+from cvxreg.support.memory import require_memory
 
 ON_KINK = 1e-9
 """A linear form is 0 when it is this small beside the terms that cancel in it."""

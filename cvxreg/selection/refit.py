@@ -10,23 +10,24 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array, Shape
-from cvxreg.constraints import Bounds, LinearConstraint
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError, UnboundedError
-from cvxreg.losses import Loss
 from cvxreg.model import Model
-from cvxreg.parts import Part, brief
-from cvxreg.penalties import Penalty
-from cvxreg.penalties.groups import sum_of_norms
-from cvxreg.penalties.norms import flatten
-from cvxreg.penalties.structure import Groups, Structure
-from cvxreg.progress import Progress
+from cvxreg.parts.base import Part
+from cvxreg.parts.constraints import Bounds, LinearConstraint
+from cvxreg.parts.losses import Loss
+from cvxreg.parts.penalties import Penalty
+from cvxreg.parts.penalties.groups import sum_of_norms
+from cvxreg.parts.penalties.norms import flatten
+from cvxreg.parts.penalties.structure import Groups, Structure
 from cvxreg.results import Fit, Path
 from cvxreg.results.fit import GAP, Context
 from cvxreg.results.table import Table
 from cvxreg.selection.pattern import Sizes, structure_of, units_of
 from cvxreg.solve.setup import set_up
+from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import Array, Shape
+from cvxreg.support.progress import Progress
 
 SETTINGS: tuple[str, ...] = ("solver", "tol")
 NOT_WEIGHTED = "{} cannot be reweighted. Use a penalty made of L1, group norms and total variation."

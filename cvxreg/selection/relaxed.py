@@ -8,10 +8,10 @@ import scipy.sparse as sp
 
 from cvxreg.data.dataset import Dataset
 from cvxreg.model import Model
-from cvxreg.parts import share
 from cvxreg.results import Fit
 from cvxreg.selection.pattern import Sizes, units_of
 from cvxreg.selection.refit import PointwiseRefit, holding
+from cvxreg.support.arguments import share
 
 
 @dataclass(frozen=True, eq=False, repr=False)

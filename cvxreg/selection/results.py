@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array, read_only
 from cvxreg.results.table import Displayed, Table
+from cvxreg.support.arrays import Array, read_only
 
 TIE = 1e-12
 

@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.data.dataset import Dataset
 from cvxreg.errors import InputError, SolverError, UnboundedError
 from cvxreg.model import Model
-from cvxreg.parts import number, numbers
-from cvxreg.penalties import Fixed, L2Squared, Penalty
-from cvxreg.penalties.algebra import add_up
+from cvxreg.parts.penalties import Fixed, L2Squared, Penalty
+from cvxreg.parts.penalties.algebra import add_up
 from cvxreg.recipes import lasso
 from cvxreg.results import Fit, Path
 from cvxreg.selection.pattern import Sizes, units_of
 from cvxreg.selection.refit import PointwiseRefit, Refit, Reweighted, holding, reweightable
 from cvxreg.selection.validation import cross_validate
 from cvxreg.solve.setup import set_up
+from cvxreg.support.arguments import number, numbers
+from cvxreg.support.arrays import Array
 
 MOST_STEPS = 1000
 SETTLED = 1e-8

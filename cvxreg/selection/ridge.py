@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from cvxreg.arrays import EPS, Array
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
-from cvxreg.memory import require_memory
-from cvxreg.penalties.structure import Structure
+from cvxreg.parts.penalties.structure import Structure
+from cvxreg.support.arrays import EPS, Array
+from cvxreg.support.memory import require_memory
 
 
 def quadratic_forms(model: Any, data: Dataset) -> list[Structure] | None:

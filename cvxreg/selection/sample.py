@@ -10,18 +10,19 @@ import scipy.sparse as sp
 from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
-from cvxreg.arrays import Array
-from cvxreg.data import chunked, inputs
+from cvxreg.data import inputs
 from cvxreg.data.dataset import Dataset, prepare, resolve
 from cvxreg.data.folds import Select, Subset
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block
+from cvxreg.data.streaming import chunked
 from cvxreg.data.validated import Unbuilt
 from cvxreg.errors import CvxregError, InputError
 from cvxreg.model import Model
-from cvxreg.parts import brief
-from cvxreg.progress import Progress
 from cvxreg.selection.refit import Refit
+from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import Array
+from cvxreg.support.progress import Progress
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,10 @@ from typing import Any
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from cvxreg.arrays import Array
 from cvxreg.errors import InputError
-from cvxreg.losses import Loss
-from cvxreg.losses.classes import class_index, class_probabilities, decision_scores
+from cvxreg.parts.losses import Loss
+from cvxreg.parts.losses.classes import class_index, class_probabilities, decision_scores
+from cvxreg.support.arrays import Array
 
 
 class _Response(RegressorMixin, BaseEstimator):

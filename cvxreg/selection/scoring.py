@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array, by_row
 from cvxreg.errors import InputError
-from cvxreg.losses import Loss
-from cvxreg.losses.classes import class_index
-from cvxreg.parts import brief
+from cvxreg.parts.losses import Loss
+from cvxreg.parts.losses.classes import class_index
+from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import Array, by_row
 
 
 @dataclass(frozen=True)

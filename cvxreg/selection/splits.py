@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.data import inputs
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.folds import Select, positions, rows_at
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
-from cvxreg.losses.classes import class_index
-from cvxreg.parts import brief, whole_number
+from cvxreg.parts.losses.classes import class_index
+from cvxreg.support.arguments import brief, whole_number
+from cvxreg.support.arrays import Array
 
 
 class Splits(ABC):

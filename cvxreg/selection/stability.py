@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.data.folds import Select, rows_at
 from cvxreg.errors import InputError
-from cvxreg.parts import number, whole_number
 from cvxreg.results.table import Displayed, Table
 from cvxreg.selection.folds import fit_subset
 from cvxreg.selection.sample import Sample, aligned_groups, in_parallel, observe
 from cvxreg.selection.splits import Dealt, all_strata, group_index
+from cvxreg.support.arguments import number, whole_number
+from cvxreg.support.arrays import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

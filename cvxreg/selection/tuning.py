@@ -6,15 +6,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.errors import InputError, SolverError, UnboundedError
 from cvxreg.model import Model
-from cvxreg.parts import brief
-from cvxreg.penalties import L2Squared
-from cvxreg.penalties.algebra import add_up
+from cvxreg.parts.penalties import L2Squared
+from cvxreg.parts.penalties.algebra import add_up
 from cvxreg.selection.results import CrossValidation, Curve
 from cvxreg.selection.sample import Sample
 from cvxreg.selection.scoring import Scoring
+from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import Array
 
 MOST_EXTENSIONS = 4
 WORTH_EXTENDING = 1e-4

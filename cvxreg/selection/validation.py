@@ -4,14 +4,14 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from cvxreg.errors import InputError
-from cvxreg.losses import Loss
-from cvxreg.parts import brief
+from cvxreg.parts.losses import Loss
 from cvxreg.selection.folds import Folds
 from cvxreg.selection.results import Comparison, CrossValidation
 from cvxreg.selection.sample import aligned_groups, observe
 from cvxreg.selection.scoring import Scoring, make_scoring
 from cvxreg.selection.splits import make_splits
 from cvxreg.selection.tuning import tune
+from cvxreg.support.arguments import brief
 
 
 def cross_validate(

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxreg.arrays import RANK_TOLERANCE, Array
 from cvxreg.cones.checked import Unsolved
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Dense
@@ -13,6 +12,7 @@ from cvxreg.errors import SolverError
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.setup import set_up
+from cvxreg.support.arrays import RANK_TOLERANCE, Array
 
 Solve = Callable[[Problem, Points], Iterator[tuple[Found, str]]]
 WIDEST_UNITS = 1e4

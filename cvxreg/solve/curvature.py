@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones.program import Entries, Program
 from cvxreg.data.design import Design, Identity
-from cvxreg.memory import require_memory
 from cvxreg.solve.predictor import Predictor
+from cvxreg.support.arrays import Array
+from cvxreg.support.memory import require_memory
 
 
 def pair_weights(second: Any, width: int) -> Iterator[tuple[int, int, Array]]:

@@ -7,7 +7,6 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones import backends
 from cvxreg.cones.checked import LOOSE, Units, Unsolved, solve_checked
 from cvxreg.cones.compile import Declared
@@ -15,7 +14,7 @@ from cvxreg.cones.program import EMPTY, ZERO, Cones, Entries, Program, recession
 from cvxreg.cones.scaling import forced_growth
 from cvxreg.data.rows import Block
 from cvxreg.errors import InfeasibleError, SolverError, UnboundedError
-from cvxreg.losses import Loss
+from cvxreg.parts.losses import Loss
 from cvxreg.solve.inner.conic import regularizer_program
 from cvxreg.solve.objective import predictions
 from cvxreg.solve.predictor import Predictor
@@ -23,6 +22,7 @@ from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import BUDGETS, strengths_of
 from cvxreg.solve.whole import over_rows
+from cvxreg.support.arrays import Array
 
 NEGLIGIBLE = 1e-5
 

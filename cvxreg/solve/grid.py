@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.errors import SolverError
-from cvxreg.penalties import L1
+from cvxreg.parts.penalties import L1
 from cvxreg.solve.inner.base import OVERWHELMING, Incapable
 from cvxreg.solve.inner.descent import CoordinateDescent
 from cvxreg.solve.objective import Squares
@@ -15,6 +14,7 @@ from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import FIXED, MOVING
 from cvxreg.solve.routes import solve_points
+from cvxreg.support.arrays import Array
 
 TOLERANCE = 1e-9
 STRIDE = 8.0

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import cho_solve, qr_delete
 
-from cvxreg.arrays import Array
 from cvxreg.errors import SolverError
 from cvxreg.solve.objective import Squares
+from cvxreg.support.arrays import Array
 
 TIE = 1e-11
 ROUNDING = 1e-13

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array, flat_index
 from cvxreg.cones.checked import Unsolved
 from cvxreg.solve.inner.base import Inner
 from cvxreg.solve.objective import CLOSEST_FIT, Evaluation, Objective, Squares
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import MOVING
+from cvxreg.support.arrays import TINY, Array, flat_index
 
 BATCH_ENTRIES = 2e7
 NEAR_INTERPOLATION = 1e-5

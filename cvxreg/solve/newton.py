@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cvxreg.arrays import EPS, TINY, Array, extrapolate
 from cvxreg.cones.checked import Unsolved
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.inner.base import Inner
 from cvxreg.solve.method import Method
 from cvxreg.solve.objective import Evaluation, Objective, predictions
 from cvxreg.solve.records import Found, Points
+from cvxreg.support.arrays import EPS, TINY, Array, extrapolate
 
 MOST_STEPS, ROUGH_STEPS = 200, 10
 INTERPOLATING = 1e-3

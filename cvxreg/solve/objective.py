@@ -6,12 +6,12 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array, flat_index
 from cvxreg.data.rows import Block, Rows
-from cvxreg.losses import Loss
+from cvxreg.parts.losses import Loss
 from cvxreg.solve.curvature import Curvature, QuadraticModel, hessian_sums, scale_in_place
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.records import Batch
+from cvxreg.support.arrays import TINY, Array, flat_index
 
 T = TypeVar("T")
 CLOSEST_FIT = 1e-4

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
-from cvxreg.arrays import Array, Shape
 from cvxreg.cones.checked import BYTES_PER_ENTRY
 from cvxreg.cones.program import ZERO, Cones, Entries, Program
 from cvxreg.data.design import Design
-from cvxreg.memory import require_memory
+from cvxreg.support.arrays import Array, Shape
+from cvxreg.support.memory import require_memory
 
 
 @dataclass(frozen=True)

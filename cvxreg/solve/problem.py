@@ -6,18 +6,18 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import EPS, RANK_TOLERANCE, Array, by_row
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.factor import factor, uncentre
 from cvxreg.data.moments import Moments, measure
 from cvxreg.data.rows import Rows
-from cvxreg.declare import box_of, pin_constant_columns
-from cvxreg.penalties import Budget
+from cvxreg.parts.declare import box_of, pin_constant_columns
+from cvxreg.parts.penalties import Budget
+from cvxreg.parts.specification import Specification
 from cvxreg.results.fit import Context
 from cvxreg.solve.objective import Objective
 from cvxreg.solve.records import Points
 from cvxreg.solve.regularizer import Regularizer
-from cvxreg.specification import Specification
+from cvxreg.support.arrays import EPS, RANK_TOLERANCE, Array, by_row
 
 MOST_GRAM_COLUMNS = 2500
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxreg.arrays import Array
+from cvxreg.support.arrays import Array
 
 
 class Batch:

@@ -7,14 +7,14 @@ from math import prod
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array, Shape
 from cvxreg.cones.compile import Compiled, Declared, compile_function
 from cvxreg.cones.program import Program
-from cvxreg.constraints import Constraint
-from cvxreg.declare import box_of
-from cvxreg.penalties.base import Evaluator, Penalty
-from cvxreg.penalties.structure import Structure
+from cvxreg.parts.constraints import Constraint
+from cvxreg.parts.declare import box_of
+from cvxreg.parts.penalties.base import Evaluator, Penalty
+from cvxreg.parts.penalties.structure import Structure
 from cvxreg.solve.records import Points
+from cvxreg.support.arrays import Array, Shape
 
 FIXED, MOVING, BUDGETS = 0, 1, 2
 

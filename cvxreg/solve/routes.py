@@ -8,7 +8,6 @@ from cvxreg.cones import backends
 from cvxreg.cones.checked import Unsolved
 from cvxreg.cones.program import stack
 from cvxreg.errors import InputError, SolverError
-from cvxreg.memory import TooLarge
 from cvxreg.solve import diagnose
 from cvxreg.solve.basis import rebased_routes
 from cvxreg.solve.inner.active_set import ActiveSet
@@ -26,6 +25,7 @@ from cvxreg.solve.records import Found, Points
 from cvxreg.solve.signal import signal_routes
 from cvxreg.solve.whole import Whole
 from cvxreg.solve.working_set import WorkingSet
+from cvxreg.support.memory import TooLarge
 
 
 class Route(Protocol):

@@ -6,8 +6,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array
-from cvxreg.progress import Progress
 from cvxreg.results import Path
 from cvxreg.solve import grid
 from cvxreg.solve.inner.closed_form import minimum_norm
@@ -15,6 +13,8 @@ from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING
 from cvxreg.solve.routes import solve_points
+from cvxreg.support.arrays import Array
+from cvxreg.support.progress import Progress
 
 
 def solve_path(problem: Problem, points: Points, budget: int | None, solver: str, tol: float | None) -> Path:

@@ -6,7 +6,6 @@ from operator import methodcaller
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.data.columns import Columns
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.design import Dense
@@ -15,12 +14,13 @@ from cvxreg.data.inputs import require_finite
 from cvxreg.data.moments import Moments, measure
 from cvxreg.data.rows import Block, Rows
 from cvxreg.errors import InputError
-from cvxreg.losses import Loss
-from cvxreg.memory import require_memory
+from cvxreg.parts.losses import Loss
+from cvxreg.parts.specification import Specification
 from cvxreg.solve.objective import Objective, Squares
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import MOST_GRAM_COLUMNS, Problem, regularizer_of
-from cvxreg.specification import Specification
+from cvxreg.support.arrays import Array
+from cvxreg.support.memory import require_memory
 
 WORTH_COMPRESSING = 20_000
 

@@ -6,9 +6,8 @@ from math import sqrt
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array
 from cvxreg.cones.checked import Unsolved
-from cvxreg.penalties.base import Penalty
+from cvxreg.parts.penalties.base import Penalty
 from cvxreg.solve.curvature import QuadraticModel
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.inner.prox import prox_of
@@ -18,6 +17,7 @@ from cvxreg.solve.objective import Squares
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import Regularizer, strengths_of
+from cvxreg.support.arrays import TINY, Array
 
 
 def signal_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator["Signal"]:

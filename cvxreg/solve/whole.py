@@ -9,7 +9,6 @@ from typing import Self
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones.checked import Answer, Unsolved
 from cvxreg.cones.compile import Declared, compile_function
 from cvxreg.cones.program import Entries, Program, stack
@@ -22,6 +21,7 @@ from cvxreg.solve.newton import Newton
 from cvxreg.solve.objective import Objective
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
+from cvxreg.support.arrays import Array
 
 
 def over_rows(objective: Objective, declare: Callable[[cp.Expression, Block], Declared]) -> tuple[Program, Array]:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxreg.arrays import Array, flat_index
 from cvxreg.cones.checked import Unsolved
 from cvxreg.solve.method import Method
 from cvxreg.solve.objective import Evaluation
 from cvxreg.solve.records import Found, Points
+from cvxreg.support.arrays import Array, flat_index
 
 FIRST_SIZE = 40
 MOST_PRUNINGS = 30

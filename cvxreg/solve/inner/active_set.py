@@ -4,12 +4,12 @@ from typing import Self
 
 import numpy as np
 
-from cvxreg.arrays import Array, cholesky
 from cvxreg.cones.checked import Unsolved
 from cvxreg.solve.curvature import QuadraticModel
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.inner.separable import Separable
 from cvxreg.solve.regularizer import Regularizer
+from cvxreg.support.arrays import Array, cholesky
 
 WORTH_LAPACK = 40
 

@@ -8,8 +8,8 @@ from math import inf, sqrt
 import numpy as np
 from numba import uint64
 
-from cvxreg.arrays import Array
-from cvxreg.compiled import kernel
+from cvxreg.support.arrays import Array
+from cvxreg.support.compiled import kernel
 
 DEPENDENT = 1e-13
 

@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
 from cvxreg.solve.curvature import QuadraticModel
 from cvxreg.solve.objective import Evaluation, Objective
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import BUDGETS, Regularizer, strengths_of
+from cvxreg.support.arrays import Array
 
 OVERWHELMING = 1e100
 """A strength at which a penalty holds at 0 all that it can."""

@@ -7,7 +7,6 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.arrays import RANK_TOLERANCE, TINY, Array, cholesky
 from cvxreg.cones.checked import Unsolved
 from cvxreg.cones.program import Entries, square_root
 from cvxreg.solve.curvature import Curvature, QuadraticModel
@@ -15,6 +14,7 @@ from cvxreg.solve.inner.base import OVERWHELMING, Incapable, Penalized
 from cvxreg.solve.objective import Evaluation
 from cvxreg.solve.records import Found, Points
 from cvxreg.solve.regularizer import Regularizer, strengths_of
+from cvxreg.support.arrays import RANK_TOLERANCE, TINY, Array, cholesky
 
 SAFE_FOR_CHOLESKY = 1e-8
 MOST_SPECTRAL = 6000

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones.checked import Answer, Units, solve_checked
 from cvxreg.cones.program import Entries, Program, at_most, stack
 from cvxreg.cones.scaling import forced_growth
@@ -15,6 +14,7 @@ from cvxreg.solve.inner.base import Inner
 from cvxreg.solve.objective import Evaluation, Objective
 from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING, Regularizer
+from cvxreg.support.arrays import Array
 
 CONE_TOLERANCE = 1e-8
 """No tighter residual is asked of an interior-point solution that cannot be polished."""

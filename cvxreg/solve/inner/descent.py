@@ -5,12 +5,12 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 
-from cvxreg.arrays import Array, cholesky, extrapolate
 from cvxreg.cones.checked import Unsolved
-from cvxreg.memory import require_memory
 from cvxreg.solve.curvature import Curvature, QuadraticModel
 from cvxreg.solve.inner.separable import Separable
 from cvxreg.solve.objective import Objective
+from cvxreg.support.arrays import Array, cholesky, extrapolate
+from cvxreg.support.memory import require_memory
 
 SWEEPS = 6
 MOST_ROUNDS = 400

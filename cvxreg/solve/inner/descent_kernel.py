@@ -5,9 +5,9 @@ from math import copysign, inf, sqrt
 import numpy as np
 from numba import uint64
 
-from cvxreg.arrays import Array
-from cvxreg.compiled import kernel
 from cvxreg.solve.inner.active_set_kernel import add_row
+from cvxreg.support.arrays import Array
+from cvxreg.support.compiled import kernel
 
 OWN, L1, RIDGE, LOWER, UPPER, OUTWARD, MISS = range(7)
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array
 from cvxreg.errors import InputError
-from cvxreg.penalties.algebra import add_up
-from cvxreg.penalties.base import Prox
+from cvxreg.parts.penalties.algebra import add_up
+from cvxreg.parts.penalties.base import Prox
 from cvxreg.solve.inner.base import OVERWHELMING, Incapable
 from cvxreg.solve.regularizer import Regularizer
+from cvxreg.support.arrays import TINY, Array
 
 PROBE = 1e-4
 

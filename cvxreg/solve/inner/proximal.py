@@ -4,7 +4,6 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.arrays import EPS, Array, flat_index, soft_threshold
 from cvxreg.cones.checked import Unsolved
 from cvxreg.solve.curvature import Curvature, QuadraticModel
 from cvxreg.solve.inner.base import Penalized
@@ -12,6 +11,7 @@ from cvxreg.solve.inner.prox import prox_of, require_true_prox
 from cvxreg.solve.objective import Evaluation
 from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import FIXED, MOVING, Regularizer, strengths_of
+from cvxreg.support.arrays import EPS, Array, flat_index, soft_threshold
 
 FIRST_JUMP = 10.0
 MOST_JUMPING = 2500

@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array, max_by, soft_threshold, sum_by
 from cvxreg.errors import InfeasibleError
-from cvxreg.penalties.structure import NO_GROUPS, Groups, Structure
+from cvxreg.parts.penalties.structure import NO_GROUPS, Groups, Structure
 from cvxreg.solve.inner.base import Incapable, Penalized
 from cvxreg.solve.objective import Evaluation, Objective
 from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import BUDGETS, MOVING, Regularizer, strengths_of
+from cvxreg.support.arrays import TINY, Array, max_by, soft_threshold, sum_by
 
 NEEDS = "penalties that separate into blocks (L1, ridge, disjoint or latent groups), and no constraints but Bounds"
 MOST_DENSE = 4000

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from cvxreg.arrays import Array
 from cvxreg.solve.kinked.equations import cholesky_solver
 from cvxreg.solve.kinked.layout import Layout
 from cvxreg.solve.kinked.pieces import design_of
 from cvxreg.solve.kinked.rows import KinkedRows
 from cvxreg.solve.kinked.vertex import ROUNDING
+from cvxreg.support.arrays import Array
 
 
 class Selection(NamedTuple):

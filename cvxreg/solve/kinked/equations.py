@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from cvxreg.arrays import TINY, Array, Matrix, cholesky, sum_by
 from cvxreg.data.design import Dense, Design
+from cvxreg.support.arrays import TINY, Array, Matrix, cholesky, sum_by
 
 SMALL_PRODUCT = 20_000
 """Up to this many entries a general product beats a symmetric one."""

@@ -5,10 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from cvxreg.arrays import Array, soft_threshold
 from cvxreg.cones.checked import Answer, Unsolved
 from cvxreg.cones.program import NONNEG, ZERO, Cones, Entries, Program, stack
-from cvxreg.penalties.structure import Structure
+from cvxreg.parts.penalties.structure import Structure
 from cvxreg.solve.inner.base import Incapable
 from cvxreg.solve.inner.conic import Conic
 from cvxreg.solve.kinked.interior import newton_step
@@ -17,6 +16,7 @@ from cvxreg.solve.kinked.pieces import Pieces, Solution
 from cvxreg.solve.objective import Evaluation, Objective
 from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import BUDGETS, FIXED, MOVING, Regularizer
+from cvxreg.support.arrays import Array, soft_threshold
 
 DRAFT = 1e-2
 NEARLY = 0.75

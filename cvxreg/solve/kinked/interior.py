@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array
 from cvxreg.data.design import Dense
 from cvxreg.solve.kinked.equations import Equations, cholesky_solver, whitening
 from cvxreg.solve.kinked.pieces import Pieces, design_of
+from cvxreg.support.arrays import TINY, Array
 
 MOST_STEPS, USUAL_STEPS = 200, 15
 TALL = 50

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import TINY, Array, Matrix, max_by, sum_by
 from cvxreg.cones.kinks import snap
 from cvxreg.cones.program import ZERO, Entries, Program
 from cvxreg.cones.scaling import natural_sizes
 from cvxreg.data.design import Design
-from cvxreg.memory import require_memory
 from cvxreg.solve.kinked import interior, vertex
 from cvxreg.solve.kinked.pieces import Kinked, Pieces, design_of
+from cvxreg.support.arrays import TINY, Array, Matrix, max_by, sum_by
+from cvxreg.support.memory import require_memory
 
 EXACT = 1e-12
 SMALL_MATRIX = 250_000

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array, Matrix
 from cvxreg.data.design import Design
 from cvxreg.solve.objective import Objective
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import Problem
+from cvxreg.support.arrays import Array, Matrix
 
 
 def origin_of(problem: Problem) -> Array:

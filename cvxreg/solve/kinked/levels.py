@@ -8,15 +8,15 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array, Matrix, Shape
 from cvxreg.cones.program import Entries
-from cvxreg.constraints import Bounds
-from cvxreg.losses.base import Kinks, Loss
-from cvxreg.penalties.base import Penalty
-from cvxreg.penalties.structure import Structure
+from cvxreg.parts.constraints import Bounds
+from cvxreg.parts.losses.base import Kinks, Loss
+from cvxreg.parts.penalties.base import Penalty
+from cvxreg.parts.penalties.structure import Structure
 from cvxreg.solve.objective import Objective
 from cvxreg.solve.records import Found, Points, objects
 from cvxreg.solve.regularizer import Regularizer
+from cvxreg.support.arrays import Array, Matrix, Shape
 
 
 @dataclass(frozen=True, eq=False, repr=False)

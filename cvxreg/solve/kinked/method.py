@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
 from cvxreg.data.moments import measure
 from cvxreg.solve.kinked.inner import Cone
@@ -20,6 +19,7 @@ from cvxreg.solve.method import Method
 from cvxreg.solve.objective import CLOSEST_FIT, Evaluation, Objective
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found, Points
+from cvxreg.support.arrays import Array
 
 SAMPLE_IN_MEMORY, SAMPLE_IN_BLOCKS = 3000, 300
 """From this many rows per column on, a sample gives the first fit."""

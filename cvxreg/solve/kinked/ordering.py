@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from cvxreg.arrays import EPS, Array
 from cvxreg.data.rows import Block, Rows
 from cvxreg.solve.kinked.layout import Layout, origin_of
 from cvxreg.solve.kinked.pieces import Kinked
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Found
+from cvxreg.support.arrays import EPS, Array
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxreg.arrays import Array, Matrix
 from cvxreg.cones.program import EMPTY, NO_CONES, NONNEG, Cones, Entries, Program
 from cvxreg.data.design import Dense, Design, Sparse
 from cvxreg.solve.records import Found
+from cvxreg.support.arrays import Array, Matrix
 
 
 def design_of(matrix: Matrix) -> Design:

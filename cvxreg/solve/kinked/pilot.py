@@ -7,12 +7,12 @@ from operator import itemgetter
 
 import numpy as np
 
-from cvxreg.arrays import TINY, Array
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Rows
 from cvxreg.solve.kinked.layout import Layout
 from cvxreg.solve.kinked.pieces import design_of
 from cvxreg.solve.kinked.rows import KinkedRows, with_reach
+from cvxreg.support.arrays import TINY, Array
 
 DIRECTIONS = 4
 MOST_STEPS = 25

@@ -4,11 +4,11 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.data.rows import Block
-from cvxreg.losses import Loss
+from cvxreg.parts.losses import Loss
 from cvxreg.solve.kinked.layout import Layout
 from cvxreg.solve.kinked.pieces import Kinked, design_of, stack_rows
+from cvxreg.support.arrays import Array
 
 
 @dataclass(frozen=True)

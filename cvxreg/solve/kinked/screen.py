@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxreg.arrays import Array
 from cvxreg.cones.checked import Unsolved
 from cvxreg.data.rows import Block
-from cvxreg.memory import ALWAYS_FITS, require_memory
 from cvxreg.solve.kinked.band import Band, Selection, Ties, join_selections, tied_kinks
 from cvxreg.solve.kinked.inner import Cone
 from cvxreg.solve.kinked.layout import Layout
@@ -22,6 +20,8 @@ from cvxreg.solve.kinked.pieces import Kinked, Pieces
 from cvxreg.solve.kinked.pilot import Survey, smooth
 from cvxreg.solve.kinked.rows import KinkedRows
 from cvxreg.solve.records import Found, Points
+from cvxreg.support.arrays import Array
+from cvxreg.support.memory import ALWAYS_FITS, require_memory
 
 MOST_ROUNDS = 12
 BYTES_PER_ENTRY = 32.0

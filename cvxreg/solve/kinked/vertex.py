@@ -7,15 +7,15 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.arrays import EPS, TINY, Array, max_by
 from cvxreg.cones.program import EMPTY, Entries
 from cvxreg.cones.saddle import Saddle
 from cvxreg.data.design import Design
-from cvxreg.memory import require_memory
 from cvxreg.solve.kinked.equations import RANK_TOLERANCE
 from cvxreg.solve.kinked.interior import Guess, guesses
 from cvxreg.solve.kinked.pieces import Pieces, design_of
-from cvxreg.threads import one_thread
+from cvxreg.support.arrays import EPS, TINY, Array, max_by
+from cvxreg.support.memory import require_memory
+from cvxreg.support.threads import one_thread
 
 ROUNDING = 64 * EPS
 MOST_FINISHES = 10

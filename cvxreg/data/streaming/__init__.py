@@ -1,0 +1,1 @@
+"""Rows that are visited in blocks: memory maps and Dask."""

@@ -1,0 +1,159 @@
+"""Prediction intervals from two quantile fits, calibrated as in Romano, Patterson and Candes (2019, Theorem 2)."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from cvxreg.data import inputs
+from cvxreg.data.dataset import resolve
+from cvxreg.data.streaming.chunks import is_lazy
+from cvxreg.errors import InputError
+from cvxreg.parts.losses import QuantileLoss
+from cvxreg.results import Fit
+from cvxreg.results.inference import tail_of
+from cvxreg.results.table import Displayed, Table
+from cvxreg.selection.sample import generator, take_rows
+from cvxreg.support.arguments import brief, number
+from cvxreg.support.arrays import Array
+
+HELD_OUT = 0.25
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictionInterval(Displayed):
+    """Limits for a new y. It holds no rows."""
+
+    fit: Fit
+    """The quantile fit, on the rows that were not held out."""
+    tails: tuple[float, float]
+    """The probabilities of a new y below the interval, and above it."""
+    shifts: tuple[float, float]
+    """What calibration adds to the lower and to the upper quantile."""
+    n_calibration: int
+    """How many rows were held out: 0 for a raw interval."""
+
+    @property
+    def coverage(self) -> float:
+        """The probability aimed at."""
+        return 1 - sum(self.tails)
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The limits, with shape (n, 2). The first column is never above the second."""
+        return np.sort(_outer(self.fit, X, offset) + self.shifts, axis=1)
+
+    def covers(self, X: Any, y: Any, offset: Any = None) -> Array:
+        """Whether each y lies in its interval."""
+        inputs.require_aligned(X=X, y=y)
+        lower, upper = self.predict(X, offset).T
+        y = inputs.per_row(y, "y", len(lower))
+        return (lower <= y) & (y <= upper)
+
+    def summary(self) -> Table:
+        """The tails and their calibration."""
+        method = f"conformal, on {self.n_calibration} held-out rows" if self.n_calibration else "raw quantiles"
+        rows = list(zip(("lower", "upper"), self.tails, self.shifts, strict=True))
+        facts = [("model", repr(self.fit.model)), ("method", method)]
+        return Table(f"{100 * self.coverage:g}% prediction interval", facts, ["", "tail", "shift"], rows)
+
+
+def _outer(fit: Fit, X: Any, offset: Any) -> Array:
+    """The least and the greatest of each row's predicted quantiles, which undoes any crossing."""
+    return np.sort(fit.predict(X, offset), axis=1)[:, [0, -1]]
+
+
+def prediction_interval(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    coverage: float | None = None,
+    method: str = "conformal",
+    calibration: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    data: Any = None,
+    seed: Any = 0,
+) -> PredictionInterval:
+    """An interval between the lowest and highest levels of a quantile model, such as `quantile([0.02, 0.92])`.
+
+    `coverage=0.9` instead refits the model at the two levels with equal tails. "conformal" fits on some rows and moves
+    each end by what the others show, so that for exchangeable rows neither tail is exceeded on average. "raw" uses the
+    quantiles of a fit to all rows. `calibration` is the fraction to hold out at random, by default a quarter or as
+    many as the tails need up to half; or the positions or mask of those rows.
+    """
+    if method not in ("conformal", "raw"):
+        raise InputError(f'method is {method!r}, but must be "conformal" or "raw".')
+    model, tails = _two_levels(model, coverage)
+    given = {"sample_weight": sample_weight, "offset": offset} | ({} if data is None else {"data": data})
+    if method == "raw":
+        if calibration is not None:
+            raise InputError('calibration is given, but method="raw" holds out no rows. Remove one of them.')
+        return PredictionInterval(model.fit(X, y, **given), tails, (0.0, 0.0), 0)
+
+    if is_lazy(X):
+        raise InputError('Conformal calibration needs X in memory. Call X.compute() first, or use method="raw".')
+    table, values, weight, shift = resolve(X, y, sample_weight, offset, data, getattr(model, "intercept", True))
+    raw = table.frame if isinstance(X, str) else table
+    inputs.require_aligned(X=raw, y=values, sample_weight=weight, offset=shift)
+    values = inputs.per_row(values, "y", raw.shape[0] if getattr(raw, "shape", ()) else None)
+    weight = None if weight is None else inputs.as_weights(weight, len(values))
+    shift = None if shift is None else inputs.as_offset(shift, len(values))
+    train, held = _split(np.ones(len(values), bool) if weight is None else weight > 0, calibration, min(tails), seed)
+    rest = {"sample_weight": take_rows(weight, train), "offset": take_rows(shift, train)}
+    try:
+        fit = model.fit(take_rows(table, train), values[train], **rest)
+        lower, upper = _outer(fit, take_rows(raw, held), take_rows(shift, held)).T
+    except InputError:
+        # All rows fail in the same way, and then the message counts rows as the caller does.
+        model.fit(X, y, **given)
+        raise
+    if isinstance(offset, str):
+        fit = replace(fit, context=replace(fit.context, columns=replace(fit.context.columns, offset=offset)))
+    weight = np.ones(len(held)) if weight is None else weight[held]
+    shifts = -_margin(lower - values[held], weight, tails[0]), _margin(values[held] - upper, weight, tails[1])
+    return PredictionInterval(fit, tails, shifts, len(held))
+
+
+def _two_levels(model: Any, coverage: float | None) -> tuple[Any, tuple[float, float]]:
+    levels = getattr(getattr(model, "loss", None), "quantile_levels", None)
+    if levels is None:
+        raise InputError(f"model must be a quantile model, such as quantile([0.05, 0.95]), not {brief(model)}.")
+    if coverage is not None:
+        tail = round(tail_of(coverage, "coverage"), 15)
+        loss = QuantileLoss([tail, 1 - tail], reduction=model.loss.reduction, factor=model.loss.factor)
+        return model.replace(loss=loss), (tail, tail)
+    if len(levels()) < 2:
+        raise InputError("model has one level. Give it two, as in quantile([0.05, 0.95]), or pass coverage=0.9.")
+    return model, (float(levels().min()), round(1 - float(levels().max()), 15))
+
+
+def _split(present: Array, calibration: Any, tail: float, seed: Any) -> tuple[Array, Array]:
+    """The positions of the rows to fit, and of those to hold out."""
+    rows, needed = np.flatnonzero(present), ceil(1 / tail - 1 - ROUNDING)
+    if np.ndim(calibration):
+        try:
+            held = np.intersect1d(np.arange(len(present))[np.asarray(calibration)], rows)
+        except IndexError:
+            raise InputError(f"calibration must be positions among the {len(present)} rows, or a mask.") from None
+    else:
+        if calibration is not None and not 0 < number(calibration, "calibration") < 1:
+            raise InputError(f"calibration is {calibration}, but a fraction must lie strictly between 0 and 1.")
+        count = round(len(rows) * (calibration or HELD_OUT))
+        count = count if calibration else max(count, min(needed, len(rows) // 2))
+        held = np.sort(generator(seed).permutation(rows)[:count])
+    if not needed <= len(held) < len(rows):
+        raise InputError(
+            f"A tail of {tail:g} needs {needed} calibration rows and others to fit, but {len(held)} of {len(rows)} "
+            'are held out. Change calibration, ask for less coverage, or use method="raw".'
+        )
+    return np.setdiff1d(rows, held), held
+
+
+def _margin(excess: Array, weight: Array, tail: float) -> float:
+    """What a new row's excess passes with probability at most `tail`. The new row counts with the mean weight."""
+    order = excess.argsort()
+    rank = np.cumsum(weight[order] / weight.mean()).searchsorted((len(excess) + 1) * (1 - tail) - ROUNDING)
+    return float(excess[order.take(rank, mode="clip")])

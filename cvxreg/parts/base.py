@@ -1,0 +1,56 @@
+"""What losses, penalties and constraints share."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+from cvxreg.errors import CvxregError, InputError
+from cvxreg.support.arguments import brief
+
+
+class Part:
+    """A mathematical object that holds only its own arguments: no data and no CVXPY variables."""
+
+    _shortcuts: ClassVar[tuple[str, ...]] = ()
+    """Optional attributes that restate `expr` in a faster form."""
+
+    def __init_subclass__(cls) -> None:
+        # A subclass that changes the formula must not inherit shortcuts that describe its parent's formula.
+        if "expr" in vars(cls):
+            for name in set(cls._shortcuts) - set(vars(cls)):
+                setattr(cls, name, vars(cls._family())[name])
+
+    @classmethod
+    def _family(cls) -> type:
+        return next(base for base in cls.__mro__ if "_shortcuts" in vars(base))
+
+    def _set(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    def _with(self, **values: Any) -> Self:
+        changed = copy.copy(self)
+        changed._set(**values)
+        return changed
+
+    def __repr__(self) -> str:
+        shown = []
+        for name, parameter in inspect.signature(type(self)).parameters.items():
+            value = getattr(self, name, parameter.default)
+            if value is not parameter.default and brief(value) != brief(parameter.default):
+                shown.append(brief(value) if parameter.default is parameter.empty else f"{name}={brief(value)}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def call_user(part: Part, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function that should build CVXPY expressions, and explain its failure."""
+    try:
+        return function(*arguments)
+    except CvxregError:
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{part!r} failed on a CVXPY variable ({type(error).__name__}: {reason}). Write it with CVXPY's functions, "
+            "such as cp.abs and cp.sum, in place of NumPy's."
+        ) from error

@@ -1,0 +1,61 @@
+"""The constraint that fitted quantiles rise with their level."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import cvxpy as cp
+import numpy as np
+
+from cvxreg.data import inputs
+from cvxreg.data.columns import Columns
+from cvxreg.errors import InputError
+from cvxreg.parts.constraints.base import Constraint
+from cvxreg.support.arrays import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NonCrossing(Constraint):
+    """The prediction for a higher quantile level is never below that for a lower one.
+
+    It holds at the training rows of positive weight, or at the rows of `at`, which are given like new data for
+    `predict`; and so also in their convex hull. The levels may be listed in any order.
+
+    Its dual has one row for each of those rows, and one column for each pair of neighbouring levels from the lowest
+    up. It is >= 0, and positive only where the two predictions touch.
+    """
+
+    at: Any = None
+
+    def __post_init__(self) -> None:
+        self._set(at=copy.deepcopy(self.at))
+
+    def require_fit_for(self, loss: Any) -> None:
+        if loss.kinks is None or loss.quantile_levels is None or not loss.outputs(np.zeros(1)):
+            raise InputError(
+                f"NonCrossing orders the levels of a quantile loss, but the loss is {loss!r}. "
+                "Use a list of levels, as in QuantileLoss([0.1, 0.5, 0.9])."
+            )
+
+    def order(self, loss: Any) -> Array:
+        return np.argsort(loss.quantile_levels())
+
+    def bind(self, columns: Columns) -> Self:
+        if self.at is None:
+            return self
+        at = self.at if columns.encode is None else columns.encode(self.at)
+        points = inputs.as_design(at, columns, "NonCrossing's at")[0]
+        if (bad := points.first_bad()) is not None:
+            row, column, value = bad
+            raise InputError(f"NonCrossing's at holds {value} in row {row}, {columns.label(column)}. Drop that row.")
+        return self._with(points=points)
+
+    def expr(self, b: cp.Expression) -> list[cp.Constraint]:
+        """Nothing on the slopes alone."""
+        return []
+
+    def __repr__(self) -> str:
+        return f"NonCrossing(at=<{len(self.at)} rows>)" if hasattr(self.at, "columns") else super().__repr__()
+
+    def latex(self, b: str) -> str:
+        return r"\eta_{i\tau} \le \eta_{i\tau'} \text{ for } \tau < \tau'"

@@ -1,0 +1,22 @@
+"""Losses: how far predictions are from y. They never see X."""
+
+from cvxreg.parts.losses.base import Kinks, Loss
+from cvxreg.parts.losses.custom import CustomLoss
+from cvxreg.parts.losses.likelihood import LogisticLoss, MultinomialLoss, PoissonLoss
+from cvxreg.parts.losses.piecewise import HingeLoss, QuantileLoss
+from cvxreg.parts.losses.residual import ExpectileLoss, HuberLoss, SqrtLoss, SquaredLoss
+
+__all__ = [
+    "CustomLoss",
+    "ExpectileLoss",
+    "HingeLoss",
+    "HuberLoss",
+    "Kinks",
+    "LogisticLoss",
+    "Loss",
+    "MultinomialLoss",
+    "PoissonLoss",
+    "QuantileLoss",
+    "SqrtLoss",
+    "SquaredLoss",
+]

@@ -1,0 +1,130 @@
+"""Negative log-likelihoods of generalized linear models."""
+
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import expit, gammaln, logit, softmax
+
+from cvxreg.errors import InputError
+from cvxreg.parts.losses.base import Coupled, Loss, TwoClassLoss
+from cvxreg.support.arrays import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogisticLoss(TwoClassLoss):
+    """log(1 + exp(eta)) - y eta, with y = 1 for the second of two sorted classes and 0 for the first."""
+
+    floor = 0.0
+
+    def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
+        return cp.logistic(cp.multiply(1 - 2 * y, prediction))
+
+    def value(self, prediction: Array, y: Array) -> Array:
+        return np.log1p(np.exp(-np.abs(prediction))) + (np.maximum(prediction, 0) - y * prediction)
+
+    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
+        # Working with the probability of the wrong class keeps its digits when it is tiny.
+        sign = 1 - 2 * y
+        odds = np.exp((sign * prediction).clip(-700, 700))
+        right = 1 / (1 + odds)
+        wrong = odds * right
+        return sign * wrong, wrong * right
+
+    def log_normalizer(self, y: Array) -> Array:
+        return np.zeros(len(y))
+
+    def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
+        return cp.multiply(2 * y - 1, direction)
+
+    def mean(self, prediction: Array) -> Array:
+        return expit(prediction)
+
+    def start(self, mean: Array, spread: float) -> tuple[Array, float]:
+        return logit(mean), 1.0
+
+    def latex(self) -> str:
+        return r"\left[\log(1 + e^{\eta_i}) - y_i \eta_i\right]"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MultinomialLoss(Loss):
+    """The negative log-likelihood of K classes. Every class has coefficients, and the intercepts sum to 0."""
+
+    classifies = shift_invariant = True
+    floor = 0.0
+
+    def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
+        return cp.log_sum_exp(prediction, axis=1) - cp.sum(cp.multiply(y, prediction), axis=1)
+
+    def value(self, prediction: Array, y: Array) -> Array:
+        moved = prediction - prediction.max(1, keepdims=True)
+        return np.log(np.exp(moved).sum(1)) - (y * moved).sum(1)
+
+    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Coupled]:
+        # 1 - p is taken as the sum of the other classes' chances, which keeps its digits when it is tiny.
+        chance = self.mean(prediction).T
+        others = (1 - np.eye(len(chance))) @ chance
+        return np.where(y.T > 0, -others, chance).T, Coupled((chance * others).T, chance.T, chance.T)
+
+    def log_normalizer(self, y: Array) -> Array:
+        return np.zeros(len(y))
+
+    def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
+        return direction[np.arange(len(y)).repeat(y.shape[1]), y.argmax(1).repeat(y.shape[1])] - cp.vec(direction, "C")
+
+    def mean(self, prediction: Array) -> Array:
+        return softmax(prediction, axis=-1)
+
+    def start(self, mean: Array, spread: float) -> tuple[Array, float]:
+        return np.log(mean) - np.log(mean).mean(), 1.0
+
+    def find_classes(self, labels: Array) -> Array:
+        classes = super().find_classes(labels)
+        if classes.dtype.kind == "f" and len(classes) > max(20, len(labels) / 2):
+            raise InputError(f"y has {len(classes)} distinct values, so it looks continuous. Give class labels.")
+        return classes
+
+    def encode(self, y: Array, classes: Array | None) -> Array:
+        assert classes is not None
+        return (y == classes[:, None]).astype(float).T
+
+    def latex(self) -> str:
+        return r"\left[\log \textstyle\sum_k e^{\eta_{ik}} - \eta_{i y_i}\right]"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PoissonLoss(Loss):
+    """exp(eta) - y eta, for counts or rates y >= 0."""
+
+    def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
+        return cp.exp(prediction) - cp.multiply(y, prediction)
+
+    def value(self, prediction: Array, y: Array) -> Array:
+        return self.mean(prediction) - y * prediction
+
+    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
+        rate = self.mean(prediction)
+        return rate - y, rate
+
+    def log_normalizer(self, y: Array) -> Array:
+        return gammaln(y + 1)
+
+    def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
+        return cp.hstack([-direction, cp.multiply(y > 0, direction)])
+
+    def mean(self, prediction: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(prediction)
+
+    def start(self, mean: Array, spread: float) -> tuple[Array, float]:
+        return np.log(np.where(mean > 0, mean, 1.0)), 1.0
+
+    def encode(self, y: Array, classes: Array | None) -> Array:
+        if (super().encode(y, classes) < 0).any():
+            row = int((y < 0).argmax())
+            raise InputError(f"y is negative at row {row} ({y[row]:g}), but PoissonLoss needs counts of at least 0.")
+        return y
+
+    def latex(self) -> str:
+        return r"\left[e^{\eta_i} - y_i \eta_i\right]"

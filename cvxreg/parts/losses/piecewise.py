@@ -1,0 +1,84 @@
+"""Piecewise-linear losses."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxreg.errors import InputError
+from cvxreg.parts.losses.base import Kinks, Loss, TwoClassLoss, level
+from cvxreg.support.arrays import Array
+
+
+def _kinked_value(kinks: Kinks, prediction: Array) -> Array:
+    past = prediction - kinks.knot
+    each = np.maximum(kinks.below * past, kinks.above * past)
+    return each if each.ndim == 1 else each.sum(1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QuantileLoss(Loss):
+    """The check loss r (tau - 1[r < 0]). A list of levels gives (p, K) coefficients, and their losses add."""
+
+    tau: Any = 0.5
+
+    of_residual = True
+    floor = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(tau=level(self.tau) if np.ndim(self.tau) == 0 else tuple(map(level, self.tau)))
+        if np.ndim(self.tau) and not 0 < len(self.tau) == len(set(self.tau)):
+            raise InputError(f"tau is {list(self.tau)}, but must hold at least one level, and none twice.")
+
+    def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
+        knot, below, above = (np.broadcast_to(each, prediction.shape) for each in self.kinks(y))
+        each = cp.maximum(cp.multiply(below, prediction - knot), cp.multiply(above, prediction - knot))
+        return each if each.ndim == 1 else cp.sum(each, axis=1)
+
+    def value(self, prediction: Array, y: Array) -> Array:
+        return _kinked_value(self.kinks(y), prediction)
+
+    def kinks(self, y: Array) -> Kinks:
+        tau = np.array(self.tau)
+        return Kinks(y.reshape(len(y), -1) if tau.ndim else y, -tau, 1 - tau)
+
+    def quantile_levels(self) -> Array:
+        return np.atleast_1d(self.tau)
+
+    def outputs(self, y: Array) -> tuple[int, ...]:
+        return np.shape(self.tau)
+
+    def output_names(self, count: int) -> list[Any]:
+        return list(self.tau)
+
+    def latex(self) -> str:
+        if np.ndim(self.tau):
+            return rf"\sum_{{\tau \in \{{{', '.join(f'{t:g}' for t in self.tau)}\}}}} \rho_\tau(y_i - \eta_{{i\tau}})"
+        return rf"\rho_{{{self.tau:g}}}(y_i - \eta_i)"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HingeLoss(TwoClassLoss):
+    """max(0, 1 - y eta), with y = 1 for the second of two sorted classes and -1 for the first.
+
+    `predict` returns the score eta, whose sign gives the class.
+    """
+
+    floor = 0.0
+
+    def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
+        return cp.pos(1 - cp.multiply(y, prediction))
+
+    def value(self, prediction: Array, y: Array) -> Array:
+        return _kinked_value(self.kinks(y), prediction)
+
+    def kinks(self, y: Array) -> Kinks:
+        return Kinks(y, np.minimum(-y, 0), np.maximum(-y, 0))
+
+    def encode(self, y: Array, classes: Array | None) -> Array:
+        return 2 * super().encode(y, classes) - 1
+
+    def latex(self) -> str:
+        return r"\max(0, 1 - y_i \eta_i)"

@@ -1,0 +1,139 @@
+"""What a model is, apart from what can be done with it."""
+
+import dataclasses
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import cloudpickle
+import numpy as np
+
+from cvxreg.errors import InputError
+from cvxreg.parts.base import Part
+from cvxreg.parts.constraints import Constraint
+from cvxreg.parts.losses import Loss
+from cvxreg.parts.penalties.algebra import Fixed, add_up
+from cvxreg.parts.penalties.base import Budget, Penalty
+from cvxreg.support.arguments import brief, number
+from cvxreg.support.latex import latex_number
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Specification(Part):
+    """minimize loss(y, b0 + X b + offset) + lam * penalty(b), subject to the constraints."""
+
+    loss: Loss
+    penalty: Penalty | None = None
+    _: KW_ONLY
+    lam: float = 1.0
+    constraints: Any = ()
+    intercept: bool = True
+    standardize: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.loss, Loss):
+            raise InputError(f"loss must be a loss object such as SquaredLoss(), not {brief(self.loss)}.")
+        if not isinstance(self.penalty, Penalty | None):
+            raise InputError(
+                f"penalty must be a penalty object such as L1(), not {brief(self.penalty)}. "
+                "Wrap a function in CustomPenalty, and put a budget in constraints=."
+            )
+        given = () if self.constraints is None else self.constraints
+        constraints = tuple(given) if isinstance(given, list | tuple) else (given,)
+        for each in constraints:
+            if not isinstance(each, Budget | Constraint):
+                raise InputError(
+                    f"constraints holds {brief(each)}. "
+                    "Use `penalty <= t`, Bounds, LinearConstraint or CustomConstraint."
+                )
+            if isinstance(each, Constraint):
+                each.require_fit_for(self.loss)
+        for name in ("intercept", "standardize"):
+            if not isinstance(getattr(self, name), Integral | np.bool_) or getattr(self, name) not in (0, 1):
+                raise InputError(f"{name} is {brief(getattr(self, name))}, but must be True or False.")
+        self._set(lam=number(self.lam, "lam", least=0), constraints=constraints)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed."""
+        if unknown := changes.keys() - vars(self).keys():
+            raise InputError(f"A model has no argument {min(unknown)!r}. It has {', '.join(vars(self))}.")
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def budgets(self) -> tuple[Budget, ...]:
+        """The constraints of the form `penalty <= t`, in order."""
+        return tuple(each for each in self.constraints if isinstance(each, Budget))
+
+    @property
+    def terms(self) -> tuple[Penalty | None, Penalty | None]:
+        """The part of the penalty that `lam` scales, and the `Fixed` part."""
+        return (None, None) if self.penalty is None else self.penalty.split()
+
+    def budget_index(self, budget: int | None) -> int:
+        """The position among `budgets` that an argument `budget=` names."""
+        count = len(self.budgets)
+        if budget is None and count == 1:
+            return 0
+        if budget is None or budget not in range(count):
+            raise InputError(f"The model has {count} budgets, so budget={budget} names none. Use budget=0, 1, ...")
+        return budget
+
+    def with_budgets(self, ts: Any) -> Self:
+        """A copy with a new t for each budget."""
+        new = iter(ts)
+        return self.replace(
+            constraints=[c.penalty <= next(new) if isinstance(c, Budget) else c for c in self.constraints]
+        )
+
+    def as_constrained(self, t: float) -> Self:
+        """The model with `lam * penalty` turned into `penalty <= t`, which becomes its first budget."""
+        moving, fixed = self.terms
+        if moving is None:
+            raise InputError(f"{self!r} has no penalty that lam scales, so it has no constrained form.")
+        return self.replace(penalty=fixed and Fixed(fixed), lam=1.0, constraints=[moving <= t, *self.constraints])
+
+    def as_penalized(self, lam: float, budget: int | None = None) -> Self:
+        """The model with one budget turned into `lam * penalty`. Any other penalty keeps its strength as `Fixed`."""
+        places = [place for place, each in enumerate(self.constraints) if isinstance(each, Budget)]
+        others = list(self.constraints)
+        chosen = others.pop(places[self.budget_index(budget)])
+        moving, fixed = self.terms
+        kept = add_up([moving and self.lam * moving, fixed])
+        return self.replace(
+            penalty=add_up([*chosen.penalty.split(), kept and Fixed(kept)]), lam=lam, constraints=others
+        )
+
+    def latex(self) -> str:
+        """The optimization problem as a formula."""
+        b, scaled = (r"\tilde b", r", \quad \tilde b_j = s_j b_j") if self.standardize else ("b", "")
+        moving, fixed = self.terms
+        factor = "" if self.loss.factor == 1 else rf"{latex_number(self.loss.factor)} \cdot "
+        terms = [each.latex(b) for each in (moving and self.lam * moving, fixed) if each is not None]
+        limits = [each.latex(b if isinstance(each, Budget) else "b") for each in self.constraints]
+        subject = r" \quad \text{subject to} \quad " + r",\; ".join(limits) if limits else ""
+        objective = " + ".join([factor + self.loss.latex_total(), *terms])
+        unknowns, constant = ("b_0, b", "b_0 + ") if self.intercept else ("b", "")
+        return rf"\min_{{{unknowns}}} \; {objective}{subject}, \qquad \eta_i = {constant}x_i^\top b{scaled}"
+
+    def _repr_latex_(self) -> str:
+        return rf"$\displaystyle {self.latex()}$"
+
+    def __repr__(self) -> str:
+        shown = [repr(self.loss)] + ([repr(self.penalty), f"lam={self.lam:g}"] if self.penalty else [])
+        shown += [f"constraints={list(self.constraints)}"] * bool(self.constraints)
+        shown += ["intercept=False"] * (not self.intercept) + ["standardize=True"] * bool(self.standardize)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle carries lambdas, and classes that were defined in a script or notebook.
+        return _restore, (type(self), cloudpickle.dumps(vars(self)))
+
+
+def _restore(cls: type[Specification], fields: bytes) -> Specification:
+    return cls(**cloudpickle.loads(fields))
