@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from cvxpy.reductions import Solution
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
 
 from cvxreg.cones.program import EMPTY, EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Entries, Program
+from cvxreg.cones.tree import operands_first
 from cvxreg.support.arrays import Array, Shape
 
 Declared: TypeAlias = tuple[cp.Expression, list[cp.Constraint]]
@@ -25,29 +26,17 @@ CVXPY_LOCK = threading.RLock()
 def with_unique_ids(build: Callable[[], cp.Problem]) -> cp.Problem:
     """Build a problem in which no two leaves share an id.
 
-    A Parameter or Variable that a function carried over from another process keeps its old id. CVXPY would
+    A Parameter that a function carried over from another process keeps its old id. CVXPY would
     silently identify it with a fresh leaf of that id, so the counter is moved past it and the problem rebuilt.
     """
     with CVXPY_LOCK:
         first = ID_COUNTER.count
         problem = build()
-        leaves = {id(leaf): leaf.id for root in (problem.objective, *problem.constraints) for leaf in _leaves(root)}
-        ids = list(leaves.values())
+        ids = [node.id for node in operands_first([problem], set()) if isinstance(node, cp.Variable | cp.Parameter)]
         if max(ids, default=0) < ID_COUNTER.count and len(set(ids)) == len(ids):
             return problem
         ID_COUNTER.count = max(ID_COUNTER.count, first, *ids) + 1
         return build()
-
-
-def _leaves(root: Any) -> Iterator[Any]:
-    pending, seen = [root], set()
-    while pending:
-        node = pending.pop()
-        if id(node) not in seen:
-            seen.add(id(node))
-            pending += node.args
-            if isinstance(node, cp.Variable | cp.Parameter):
-                yield node
 
 
 @dataclass(frozen=True)

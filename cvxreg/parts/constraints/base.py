@@ -9,8 +9,8 @@ import numpy as np
 
 from cvxreg.data.columns import Columns, PerColumn, per_column, per_entry
 from cvxreg.errors import InfeasibleError, InputError
-from cvxreg.parts.base import Part, call_user
-from cvxreg.parts.penalties.base import checked_constraints
+from cvxreg.parts.base import Part
+from cvxreg.parts.checks import checked_constraints
 from cvxreg.parts.penalties.norms import flatten
 from cvxreg.parts.penalties.structure import on_each_output
 from cvxreg.support.arguments import brief, matrix, numbers
@@ -38,7 +38,7 @@ class Constraint(Part):
 
     def declare(self, b: cp.Expression) -> list[cp.Constraint]:
         """The checked result of `expr`."""
-        return checked_constraints(self, call_user(self, self.expr, b))
+        return checked_constraints(self, self.expr, b)
 
     def dual(self, values: list[Any], shape: Shape) -> Any:
         """This constraint's entry in `Fit.duals`, from the dual values of its CVXPY constraints."""

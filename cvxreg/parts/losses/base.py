@@ -7,7 +7,8 @@ import cvxpy as cp
 import numpy as np
 
 from cvxreg.errors import InputError
-from cvxreg.parts.base import Part, call_user
+from cvxreg.parts.base import Part
+from cvxreg.parts.checks import checked_loss
 from cvxreg.support.arguments import brief, number
 from cvxreg.support.arrays import Array
 from cvxreg.support.latex import latex_text
@@ -108,13 +109,7 @@ class Loss(Part):
 
     def total(self, prediction: cp.Expression, y: Array, weights: Array) -> cp.Expression:
         """The rows' losses, summed with the given weights."""
-        rows = call_user(self, self.expr, prediction, y)
-        if not isinstance(rows, cp.Expression) or rows.shape != (len(y),):
-            found = f"shape {rows.shape}" if isinstance(rows, cp.Expression) else type(rows).__name__
-            raise InputError(f"{self!r} must return a CVXPY expression with one entry per row, not {found}.")
-        if not rows.is_convex():
-            raise InputError(f"{self!r} is not convex by CVXPY's rules (DCP). Rewrite it with convex atoms.")
-        return weights @ rows
+        return weights @ checked_loss(self, self.expr, prediction, y)
 
     def declare(self, prediction: cp.Expression, y: Array, weights: Array) -> cp.Expression:
         """The whole loss term of the objective, given the user's sample weights."""

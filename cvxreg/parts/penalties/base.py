@@ -10,9 +10,10 @@ from cvxreg.cones.checked import minimize_auxiliary
 from cvxreg.cones.compile import Declared, compile_function, numeric
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
-from cvxreg.parts.base import Part, call_user
+from cvxreg.parts.base import Part
+from cvxreg.parts.checks import checked_penalty
 from cvxreg.parts.penalties.structure import Structure
-from cvxreg.support.arguments import brief, number, numbers
+from cvxreg.support.arguments import number, numbers
 from cvxreg.support.arrays import Array, Shape
 from cvxreg.support.latex import latex_number, latex_text
 
@@ -64,18 +65,7 @@ class Penalty(Part):
 
     def declare(self, b: cp.Expression) -> Declared:
         """The checked result of `expr`."""
-        result = call_user(self, self.expr, b)
-        expression, constraints = result if isinstance(result, tuple) and len(result) == 2 else (result, [])
-        if not isinstance(expression, cp.Expression):
-            raise InputError(
-                f"{self!r} returned {type(expression).__name__}, not a CVXPY expression. "
-                "Write it with CVXPY's functions in place of NumPy's."
-            )
-        if expression.size != 1:
-            raise InputError(f"{self!r} is not scalar: its shape is {expression.shape}. Wrap it in cp.sum.")
-        if not expression.is_convex():
-            raise InputError(f"{self!r} is not convex by CVXPY's rules (DCP). Rewrite it with convex atoms.")
-        return cp.sum(expression) if expression.ndim else expression, checked_constraints(self, constraints)
+        return checked_penalty(self, self.expr, b)
 
     def proximal(self, shape: Shape) -> Prox | None:
         """The proximal operator on coefficients of this shape, where an exact one is known."""
@@ -159,19 +149,6 @@ def _algebra() -> Any:
     from cvxreg.parts.penalties import algebra
 
     return algebra
-
-
-def checked_constraints(owner: Part, constraints: Any) -> list[cp.Constraint]:
-    """A user's CVXPY constraint or constraints, as a list of convex ones."""
-    listed = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
-    for place, constraint in enumerate(listed):
-        if not isinstance(constraint, cp.Constraint):
-            raise InputError(f"{owner!r} returned {brief(constraint)} where a CVXPY constraint belongs.")
-        if not constraint.is_dcp():
-            raise InputError(f"Constraint {place} of {owner!r} is not convex by CVXPY's rules (DCP).")
-        if any(v.attributes["boolean"] or v.attributes["integer"] for v in constraint.variables()):
-            raise InputError(f"Constraint {place} of {owner!r} has integer variables, so it is not convex.")
-    return listed
 
 
 @dataclass(frozen=True, eq=False, repr=False)

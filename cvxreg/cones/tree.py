@@ -1,0 +1,33 @@
+"""Walk a CVXPY expression without recursion, since a Python loop can build a very deep one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cvxpy as cp
+from cvxpy.atoms.elementwise.huber import HuberAtom
+from cvxpy.atoms.elementwise.power import Power
+
+_DONE = object()
+
+
+def operands_first(roots: Sequence[Any], seen: set[int]) -> list[Any]:
+    """Each node under the roots once, after all its operands. Those whose `id` is in `seen` are skipped."""
+    order, pending = [], list(roots)[::-1]
+    while pending:
+        node = pending.pop()
+        if node is _DONE:
+            order.append(pending.pop())
+        elif id(node) not in seen:
+            seen.add(id(node))
+            pending += (node, _DONE, *_operands(node)[::-1])
+    return order
+
+
+def _operands(node: Any) -> list[Any]:
+    """A node's arguments, with the expressions that CVXPY keeps beside them."""
+    kind = type(node)
+    if issubclass(kind, HuberAtom):
+        return [*node.args, node.M]
+    if issubclass(kind, Power):
+        return [*node.args, node.p]
+    return [node.objective, *node.constraints] if kind is cp.Problem else node.args
