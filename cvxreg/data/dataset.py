@@ -55,6 +55,7 @@ def prepare(
         return chunked.prepare(loss, X, y, sample_weight, offset)
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
     design: Design
+    levels = inputs.levels(y)
     if X is None:
         y = inputs.per_row(y, "y", None, labels=loss.classifies)
         design, columns = Identity(len(y)), Columns(len(y))
@@ -66,11 +67,12 @@ def prepare(
         if not weight.any():
             raise InputError("sample_weight is zero for every row. At least one weight must be positive.")
         inputs.require_finite(design, columns)
-    classes = loss.find_classes(y if weight is None else y[weight > 0]) if loss.classifies else None
+    classes = loss.find_classes(y if weight is None else y[weight > 0], levels) if loss.classifies else None
     y = loss.encode(y, classes)
     outputs = loss.outputs(y)
     if offset is not None:
         offset = inputs.as_offset(offset, design.n)
         if offset.shape[1:] not in ((), outputs):
             raise InputError(f"offset has shape {offset.shape}, but the predictions have shape {design.n, *outputs}.")
-    return Dataset(Block(design, y, weight, offset), columns, outputs, thinned(y), offset is not None, classes)
+    rows, proportions = Block(design, y, weight, offset), loss.classifies and classes is None
+    return Dataset(rows, columns, outputs, thinned(y), offset is not None, classes, proportions=proportions)

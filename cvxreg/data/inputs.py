@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Number, Real
 from typing import Any
 
 import numpy as np
@@ -154,6 +154,12 @@ def _reads_as_number(value: Any) -> bool:
     return True
 
 
+def holds_numbers(values: Array) -> bool:
+    """Whether every entry is a number, whatever the array's type."""
+    kind = values.dtype.kind
+    return kind in "biuf" or (kind == "O" and all(isinstance(value, Number) for value in values.flat))
+
+
 def is_missing(values: Array) -> Array:
     """Which entries are NaN, infinite, None or a pandas missing value."""
     if values.dtype.kind == "O":
@@ -180,6 +186,16 @@ def per_row(values: Any, argument: str, n: int | None, *, labels: bool = False) 
         place = tuple(np.argwhere(bad)[0])
         raise InputError(f"{argument} holds {_name(result[place])} at row {place[0]}. Drop that row or fill it in.")
     return result
+
+
+def levels(values: Any) -> list[Any] | None:
+    """The levels of a categorical vector or one-column frame, in their order. None if it states no order."""
+    kinds = (
+        list(getattr(values, "dtypes", ())) if hasattr(type(values), "columns") else [getattr(values, "dtype", None)]
+    )
+    # pandas' categoricals and polars' enums list their levels. Those of a polars Categorical have no order.
+    categories: Any = getattr(kinds[0], "categories", None) if len(kinds) == 1 else None
+    return categories.to_list() if hasattr(categories, "to_list") else None
 
 
 def _name(value: Any) -> str:

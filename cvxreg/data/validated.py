@@ -30,7 +30,7 @@ class Response(Protocol):
     @property
     def of_residual(self) -> bool: ...
 
-    def find_classes(self, labels: Array) -> Array: ...
+    def find_classes(self, labels: Array, levels: list[Any] | None = None) -> Array | None: ...
 
     def encode(self, y: Array, classes: Array | None) -> Array: ...
 
@@ -71,6 +71,8 @@ class Dataset:
     """The moments of the rows with any offset subtracted from y, if they are already known."""
     intercept: bool = True
     """False if the columns come from a formula that was coded to go without an intercept."""
+    proportions: bool = False
+    """Whether y holds shares of successes, where the loss could also have taken classes."""
 
     @property
     def shape(self) -> tuple[int, ...]:

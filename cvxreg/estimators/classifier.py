@@ -13,7 +13,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from cvxreg.data import inputs
 from cvxreg.errors import InputError
 from cvxreg.estimators.base import Estimator, as_input_errors
-from cvxreg.parts.losses import Loss
 from cvxreg.parts.losses.classes import class_index, class_probabilities, decision_scores
 from cvxreg.results import Fit
 from cvxreg.support.arrays import Array
@@ -44,7 +43,7 @@ class Classifier(ClassifierMixin, Estimator):
         if labels.dtype.kind == "f":
             with as_input_errors():
                 check_classification_targets(labels)
-        if self._loss.binary and (count := len(Loss.find_classes(self._loss, labels))) > 2:
+        if self._loss.binary and labels.ndim == 1 and (count := len(set(labels.tolist()))) > 2:
             raise InputError(
                 f"Only binary classification is supported. y has {count} classes, but {self._loss!r} takes two. "
                 "Use MultinomialLoss, or wrap this classifier in OneVsRestClassifier."

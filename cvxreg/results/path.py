@@ -62,7 +62,7 @@ class Path(ReadOnlyArrays, Displayed):
 
     @property
     def classes(self) -> Array | None:
-        """The sorted class labels, for a classification loss."""
+        """The class labels, for a classification loss: in a categorical's order, or else sorted."""
         return self.context.classes
 
     def __len__(self) -> int:

@@ -94,6 +94,10 @@ def take_rows(values: Any, index: Array) -> Any:
         return values.take(index)
     if hasattr(values, "iloc"):
         return values.iloc[index]
+    if (levels := inputs.levels(values)) is not None and not hasattr(values, "columns"):
+        import pandas as pd
+
+        return pd.Categorical(np.asarray(values)[index], levels)
     if hasattr(values, "columns"):
         import narwhals as nw
 
@@ -116,7 +120,7 @@ def observe(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: A
         if chunked.streams(X):
             raise InputError(f"{type(model).__name__} learns its columns from rows in memory. Load X first.")
         inputs.require_aligned(**given)
-        y = inputs.per_row(y, "y", X.shape[0] if hasattr(X, "shape") else len(X), labels=model.loss.classifies)
+        inputs.per_row(y, "y", X.shape[0] if hasattr(X, "shape") else len(X), labels=model.loss.classifies)
         return RawSample(prepare(model.loss, None, y, sample_weight, offset), given, divisible)
     return Sample(prepare(model.loss, **given), unweighted=sample_weight is None and not isinstance(X, Dataset))
 

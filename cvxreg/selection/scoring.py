@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxreg.errors import InputError
 from cvxreg.parts.losses import Loss
-from cvxreg.parts.losses.classes import class_index
+from cvxreg.parts.losses.classes import class_index, with_sorted_classes
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array, by_row
 
@@ -60,6 +60,10 @@ def _by_loss(scoring: Loss, loss: Loss, classes: Array | None, outputs: tuple[in
         return Scoring(
             name, lambda eta, y: scoring.value(eta, scoring.encode(classes[class_index(y)], classes)), finish
         )
+    if loss.classifies:
+        failure, success = scoring.encode(np.arange(2), np.arange(2))
+        each = lambda eta, outcome: scoring.value(eta, np.full(len(eta), outcome))
+        return Scoring(name, lambda eta, y: y * each(eta, success) + (1 - y) * each(eta, failure), finish)
     mean = loss.mean if scoring.of_residual else np.asarray
     return Scoring(name, lambda eta, y: scoring.value(mean(eta), y), finish)
 
@@ -70,8 +74,10 @@ def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
     if name in ("mse", "mae"):
         return Scoring(name, partial(_error, loss, 2 if name == "mse" else 1))
     if name == "misclassification":
-        if classes is None:
+        if not loss.classifies:
             raise InputError(f'scoring="misclassification" needs a classification loss, not {loss!r}.')
+        if classes is None:
+            return Scoring(name, lambda eta, y: np.where(eta > 0, 1 - y, y))
         return Scoring(name, lambda eta, y: (class_index(eta) != class_index(y)).astype(float))
     from sklearn.metrics import get_scorer, get_scorer_names
 
@@ -94,6 +100,8 @@ def _weights(weight: Array | None) -> dict[str, Array]:
 
 
 def _call_metric(metric: Any, loss: Loss, classes: Array | None, eta: Array, y: Array, weight: Array | None) -> float:
+    if getattr(getattr(metric, "func", metric), "__module__", "").startswith("sklearn."):
+        classes, eta, y, weight = with_sorted_classes(loss, classes, eta, y, weight)
     if weight is not None and not any(
         p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in inspect.signature(metric).parameters.values()
     ):
@@ -105,6 +113,7 @@ def _by_scorer(name: str, scorer: Any, loss: Loss, classes: Array | None) -> Sco
     from cvxreg.selection.scorers import score_with
 
     def whole(eta: Array, y: Array, weight: Array | None) -> float:
-        return score_with(scorer, loss, classes, eta, y, **_weights(weight))
+        ordered, eta, y, weight = with_sorted_classes(loss, classes, eta, y, weight)
+        return score_with(scorer, loss, ordered, eta, y, **_weights(weight))
 
     return Scoring(name, whole=whole, greater_is_better=True)

@@ -34,6 +34,11 @@ class Splits(ABC):
         """The rows of positive weight that a fold is scored on."""
 
 
+def _count_strata(data: Dataset) -> int:
+    """One for each class. Proportions have two: rows with a success, and rows without."""
+    return 2 if data.proportions else 1 if data.classes is None else len(data.classes)
+
+
 def _strata(classifies: bool, block: Block) -> Array:
     """Each row's class, or 0 without classes, and -1 for a row of weight 0."""
     strata = class_index(block.y) if classifies else np.zeros(block.X.n, np.intp)
@@ -53,14 +58,13 @@ class Dealt(Splits):
     partition = True
 
     def __init__(self, data: Dataset, count: int, seed: int, unweighted: bool) -> None:
-        self.count, self.seed, self.classifies = count, seed, data.classes is not None
+        self.count, self.seed, self.classifies = count, seed, _count_strata(data) > 1
         self.before: dict[int, Array] = {}
         """By a block's first position, how many rows of each class precede it. Empty if ranks are positions."""
         if unweighted and not self.classifies and data.moments is not None:
             self.sizes = np.array([data.moments.count])
         else:
-            kinds = 1 if data.classes is None else len(data.classes)
-            firsts, sizes = zip(*data.rows.map(partial(_census, self.classifies, kinds)), strict=True)
+            firsts, sizes = zip(*data.rows.map(partial(_census, self.classifies, _count_strata(data))), strict=True)
             self.before = dict(zip(firsts, np.cumsum(sizes, 0) - sizes, strict=True))
             self.sizes = np.sum(sizes, 0)
         if count > self.sizes.sum():
@@ -130,7 +134,7 @@ def _placed_strata(classifies: bool, block: Block) -> tuple[Array, Array]:
 def all_strata(data: Dataset) -> Array:
     """Every row's class, or 0 without classes, and -1 for a row of weight 0."""
     places, strata = map(
-        np.concatenate, zip(*data.rows.map(partial(_placed_strata, data.classes is not None)), strict=True)
+        np.concatenate, zip(*data.rows.map(partial(_placed_strata, _count_strata(data) > 1)), strict=True)
     )
     result = np.full(places.max() + 1, -1)
     result[places] = strata
@@ -165,7 +169,7 @@ def make_splits(data: Dataset, cv: Any, groups: Any, seed: int, X: Any, y: Any, 
     if groups is not None:
         group_index(groups, len(strata))
     X = X if data.block and not isinstance(X, Dataset | dict | None) else np.empty((len(strata), 0))
-    y = y if data.block and data.classes is None and y is not None else strata.clip(0)
+    y = y if data.block and _count_strata(data) == 1 and y is not None else strata.clip(0)
     try:
         pairs = list(cv.split(X, y, groups))
     except ValueError as error:
@@ -179,7 +183,7 @@ def _by_group(data: Dataset, strata: Array, groups: Array, count: int, seed: int
     live = np.flatnonzero(strata >= 0)
     if (found := len(np.unique(groups[live]))) < count:
         raise InputError(f"cv is {count}, but groups has only {found} different labels. Use fewer folds.")
-    stratify = data.classes is not None and np.bincount(strata[live]).min() >= count
+    stratify = _count_strata(data) > 1 and np.bincount(strata[live]).min() >= count
     splitter = (StratifiedGroupKFold if stratify else GroupKFold)(count, shuffle=True, random_state=seed)
     return [(live[train], live[test]) for train, test in splitter.split(live, strata[live], groups[live])]
 

@@ -156,7 +156,7 @@ def read(formula: str, y: Any, weight: Any, offset: Any, data: Any, intercept: b
         raise InputError(f"Give the response once: either to the left of ~ in the formula {formula!r}, or as y.")
     if left:
         rows, constants = _gather(left, frame, scope)
-        plain = {name: frame[name].to_numpy() for name in rows if name in frame}
+        plain = {name: frame[name] for name in rows if name in frame}
         responses = [plain.get(t.factors[0].expr, _evaluate(t.factors[0], rows, constants, None)) for t in left]
         y = responses[0] if len(responses) == 1 else np.column_stack(responses)
     rows, constants = _gather(right, frame, scope)

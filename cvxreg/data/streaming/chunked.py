@@ -90,9 +90,10 @@ def prepare(loss: Response, X: Any, y: Any, sample_weight: Any, offset: Any) -> 
     if loss.classifies:
         classes, moments = with_classes(loss, moments, *survey.tallies)
         sample = loss.encode(sample, classes)
-    rows = ChunkedRows(chunks, partial(read_block, loss, classes))
+    rows = ChunkedRows(chunks, partial(read_block, loss, partial(loss.encode, classes=classes)))
     known = moments if offset is None or loss.of_residual else None
-    return Dataset(rows, columns, loss.outputs(sample), sample, offset is not None, classes, known)
+    outputs, proportions = loss.outputs(sample), loss.classifies and classes is None
+    return Dataset(rows, columns, outputs, sample, offset is not None, classes, known, proportions=proportions)
 
 
 def _first_pass(loss: Response, columns: Columns, chunks: Chunks) -> tuple[Chunks, Survey]:
@@ -101,7 +102,7 @@ def _first_pass(loss: Response, columns: Columns, chunks: Chunks) -> tuple[Chunk
     The repeated pass then either succeeds, or knows which row of the whole data is at fault.
     """
     try:
-        survey = chunks.fold(partial(survey_chunk, loss, columns), merge_surveys)
+        survey = chunks.fold(partial(survey_chunk, loss, columns), partial(merge_surveys, loss))
         return chunks.sized(survey.sizes), survey
     except InputError:
         if chunks.sizes is not None:

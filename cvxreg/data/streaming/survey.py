@@ -1,7 +1,9 @@
 """The first pass over chunked data, which validates it, finds its classes and measures its moments at once."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from cvxreg.errors import InputError
 from cvxreg.support.arrays import Array, sum_by
 
 MOST_CLASSES = 1000
-"""With more distinct labels than this in one chunk, the loss is asked at once whether they can be classes."""
+"""With more distinct labels than this, the loss is asked at once whether they can be classes."""
 
 
 class Tally(NamedTuple):
@@ -25,6 +27,8 @@ class Tally(NamedTuple):
     labels: Array
     counts: Array
     weights: Array
+    levels: list[Any] | None
+    """Their order, if every chunk is a categorical that states the same one."""
 
 
 class Survey(NamedTuple):
@@ -33,12 +37,13 @@ class Survey(NamedTuple):
     sizes: list[int]
     sample: list[Array]
     moments: list[Moments]
-    """For a loss that classifies, y is 0 here: its encoding depends on classes that other chunks may hold."""
+    """For a loss that classifies, y is 0 here unless it holds numbers: a label's encoding depends on classes
+    that other chunks may hold."""
     tallies: list[Tally]
 
 
-def read_block(loss: Response, classes: Array | None, chunk: Chunk) -> Block | None:
-    """The chunk as a validated block, or None if it has no rows. Labels stay raw until the classes are known."""
+def read_block(loss: Response, encode: Callable[[Array], Array] | None, chunk: Chunk) -> Block | None:
+    """The chunk as a validated block, or None if it has no rows. Without `encode`, labels stay raw."""
     if not (n := chunk.checked_size()):
         return None
     X, y, weight, offset = (chunk.arguments[name] for name in ("X", "y", "sample_weight", "offset"))
@@ -47,8 +52,8 @@ def read_block(loss: Response, classes: Array | None, chunk: Chunk) -> Block | N
         design, y = inputs.as_design(X)[0], inputs.per_row(y, "y", n, labels=loss.classifies)
         weight = None if weight is None else inputs.as_weights(weight, n)
         offset = None if offset is None else inputs.as_offset(offset, n)
-        if classes is not None or not loss.classifies:
-            y = loss.encode(y, classes)
+        if encode is not None:
+            y = encode(y)
             if offset is not None and offset.shape[1:] not in ((), loss.outputs(y)):
                 raise InputError(f"offset has {offset.shape[1]} columns, which does not match the predictions.")
     return Block(design, y, weight, offset, None if chunk.rows is None else np.arange(n) + chunk.rows.start)
@@ -56,13 +61,14 @@ def read_block(loss: Response, classes: Array | None, chunk: Chunk) -> Block | N
 
 def survey_chunk(loss: Response, columns: Columns, chunk: Chunk) -> Survey:
     """Validate and measure one chunk."""
-    if (block := read_block(loss, None, chunk)) is None:
+    if (block := read_block(loss, None if loss.classifies else partial(loss.encode, classes=None), chunk)) is None:
         return Survey([0], [], [], [])
     survey, kept = Survey([block.X.n], [thinned(block.y)], [], []), block.weighted_only()
     if kept.X.n:
         if loss.classifies:
-            survey.tallies.append(_tally(loss, kept))
-            kept = replace(kept, y=np.zeros(kept.X.n), offset=None)
+            survey.tallies.append(_tally(loss, kept, inputs.levels(chunk.arguments["y"])))
+            y = kept.y.astype(float) if inputs.holds_numbers(kept.y) else np.zeros(kept.X.n)
+            kept = replace(kept, y=y, offset=None)
         survey.moments.append(block_moments(kept.offset_removed(), gram=loss.is_squares))
     if kept.X.n < block.X.n or not np.isfinite(survey.moments[0].squares).all():
         with numbered(chunk.rows):
@@ -70,21 +76,21 @@ def survey_chunk(loss: Response, columns: Columns, chunk: Chunk) -> Survey:
     return survey
 
 
-def merge_surveys(parts: list[Survey]) -> Survey:
+def merge_surveys(loss: Response, parts: list[Survey]) -> Survey:
     """The survey of consecutive chunks together."""
     sizes, samples, moments, tallies = map(chain, zip(*parts, strict=True))
     return Survey(
         sizes,
         samples and [thinned(np.concatenate(samples))],
         moments and [merge(moments)],
-        tallies and [_distinct(*map(np.concatenate, zip(*tallies, strict=True)))],
+        tallies and [_merge_tallies(loss, tallies)],
     )
 
 
-def with_classes(loss: Response, moments: Moments, tally: Tally) -> tuple[Array, Moments]:
+def with_classes(loss: Response, moments: Moments, tally: Tally) -> tuple[Array | None, Moments]:
     """The classes, and the moments with those of the encoded labels in place of y's."""
-    # Repeats tell classes from a continuous y, whose values occur once each.
-    classes = loss.find_classes(np.repeat(tally.labels, np.minimum(tally.counts, 3).astype(int)))
+    if (classes := _classes(loss, tally)) is None:
+        return None, moments
     encoded = Block(Dense(np.zeros((len(classes), 0))), loss.encode(tally.labels, classes), tally.weights)
     y = block_moments(encoded, gram=False)
     return classes, replace(
@@ -92,18 +98,31 @@ def with_classes(loss: Response, moments: Moments, tally: Tally) -> tuple[Array,
     )
 
 
-def _tally(loss: Response, block: Block) -> Tally:
+def _classes(loss: Response, tally: Tally) -> Array | None:
+    # Repeats tell classes from a continuous y, whose values occur once each.
+    return loss.find_classes(np.repeat(tally.labels, np.minimum(tally.counts, 3).astype(int)), tally.levels)
+
+
+def _tally(loss: Response, block: Block, levels: list[Any] | None) -> Tally:
     if block.y.ndim > 1:
         loss.find_classes(block.y)
-    tally = _distinct(block.y, np.ones(block.X.n), block.weight_or_ones)
-    if len(tally.labels) > MOST_CLASSES:
-        loss.find_classes(block.y)
-    return tally
+    return _distinct(loss, block.y, np.ones(block.X.n), block.weight_or_ones, levels)
 
 
-def _distinct(labels: Array, counts: Array, weights: Array) -> Tally:
+def _merge_tallies(loss: Response, tallies: list[Tally]) -> Tally:
+    labels, counts, weights, orders = zip(*tallies, strict=True)
+    levels = orders[0] if all(order == orders[0] for order in orders) else None
+    return _distinct(loss, np.concatenate(labels), np.concatenate(counts), np.concatenate(weights), levels)
+
+
+def _distinct(loss: Response, labels: Array, counts: Array, weights: Array, levels: list[Any] | None) -> Tally:
     try:
         labels, which = np.unique(labels, return_inverse=True)
     except TypeError:
         raise InputError("y holds labels of several types, which cannot be sorted. Convert them to strings.") from None
-    return Tally(labels, sum_by(which, counts, len(labels)), sum_by(which, weights, len(labels)))
+    tally = Tally(labels, sum_by(which, counts, len(labels)), sum_by(which, weights, len(labels)), levels)
+    if len(labels) > MOST_CLASSES and _classes(loss, tally) is None:
+        # Proportions may all differ. The two ends and one between them show what they are.
+        kept = [0, 1, -1]
+        return Tally(labels[kept], tally.counts[kept], tally.weights[kept], levels)
+    return tally

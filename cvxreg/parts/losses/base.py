@@ -176,8 +176,11 @@ class Loss(Part):
         if (slope < middle - left - noise).any() or (slope > right - middle + noise).any():
             raise InputError(f"The derivatives of {self!r} do not match its expression. Correct them or omit them.")
 
-    def find_classes(self, labels: Array) -> Array:
-        """The sorted classes among the labels."""
+    def find_classes(self, labels: Array, levels: list[Any] | None = None) -> Array | None:
+        """The classes among the labels: in the order of a categorical's `levels`, or else sorted.
+
+        None if the loss reads these labels as proportions.
+        """
         if labels.ndim != 1:
             raise InputError(f"y has shape {labels.shape}, but {type(self).__name__} needs one class label per row.")
         try:
@@ -188,7 +191,11 @@ class Loss(Part):
             raise InputError(
                 f"y has only one class, {brief(classes)}, among the weighted rows. At least two are needed."
             )
-        return classes
+        if self.binary and len(classes) > 2:
+            raise InputError(
+                f"y has {len(classes)} classes, but {type(self).__name__} takes two. Use MultinomialLoss for more."
+            )
+        return classes if levels is None else classes[np.argsort([levels.index(label) for label in classes])]
 
     def encode(self, y: Array, classes: Array | None) -> Array:
         """y as the numbers that `expr` takes."""
@@ -228,17 +235,9 @@ class Loss(Part):
 
 
 class TwoClassLoss(Loss):
-    """A loss for two classes, of which the second in sorted order is the positive one."""
+    """A loss for two classes, of which the second is the positive one."""
 
     classifies = binary = True
-
-    def find_classes(self, labels: Array) -> Array:
-        classes = super().find_classes(labels)
-        if len(classes) > 2:
-            raise InputError(
-                f"y has {len(classes)} classes, but {type(self).__name__} takes two. Use MultinomialLoss for more."
-            )
-        return classes
 
     def encode(self, y: Array, classes: Array | None) -> Array:
         assert classes is not None

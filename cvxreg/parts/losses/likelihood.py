@@ -1,47 +1,75 @@
 """Negative log-likelihoods of generalized linear models."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy.special import expit, gammaln, logit, softmax
 
+from cvxreg.data.inputs import holds_numbers
 from cvxreg.errors import InputError
 from cvxreg.parts.losses.base import Coupled, Loss, TwoClassLoss
 from cvxreg.support.arrays import Array
 
 
+def _has_fractions(y: Array) -> bool:
+    return bool((y != np.round(y)).any())
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LogisticLoss(TwoClassLoss):
-    """log(1 + exp(eta)) - y eta, with y = 1 for the second of two sorted classes and 0 for the first."""
+    """log(1 + exp(eta)) - y eta, with y = 1 for the second of two classes and 0 for the first.
+
+    y may also hold proportions from 0 to 1, with each row's number of trials as its weight.
+    """
 
     floor = 0.0
 
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
-        return cp.logistic(cp.multiply(1 - 2 * y, prediction))
+        if not _has_fractions(y):
+            return cp.logistic(cp.multiply(1 - 2 * y, prediction))
+        return cp.multiply(y, cp.logistic(-prediction)) + cp.multiply(1 - y, cp.logistic(prediction))
 
     def value(self, prediction: Array, y: Array) -> Array:
         return np.log1p(np.exp(-np.abs(prediction))) + (np.maximum(prediction, 0) - y * prediction)
 
     def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
-        # Working with the probability of the wrong class keeps its digits when it is tiny.
-        sign = 1 - 2 * y
-        odds = np.exp((sign * prediction).clip(-700, 700))
-        right = 1 / (1 + odds)
-        wrong = odds * right
-        return sign * wrong, wrong * right
+        # Neither probability is taken as 1 less the other, so each keeps its digits when it is tiny.
+        odds = np.exp(prediction.clip(-700, 700))
+        failure = 1 / (1 + odds)
+        success = odds * failure
+        return (1 - y) * success - y * failure, success * failure
 
     def log_normalizer(self, y: Array) -> Array:
         return np.zeros(len(y))
 
     def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
-        return cp.multiply(2 * y - 1, direction)
+        if not _has_fractions(y):
+            return cp.multiply(2 * y - 1, direction)
+        return cp.hstack([cp.multiply(y > 0, direction), cp.multiply(y < 1, -direction)])
 
     def mean(self, prediction: Array) -> Array:
         return expit(prediction)
 
     def start(self, mean: Array, spread: float) -> tuple[Array, float]:
         return logit(mean), 1.0
+
+    def find_classes(self, labels: Array, levels: list[Any] | None = None) -> Array | None:
+        numeric = levels is None and labels.ndim == 1 and holds_numbers(labels)
+        if numeric and _has_fractions(values := labels.astype(float)):
+            if values.min() >= 0 and values.max() <= 1:
+                return None
+            if len(np.unique(values)) > 2:
+                raise InputError(
+                    f"y runs from {values.min():g} to {values.max():g}, but LogisticLoss takes two classes or "
+                    "proportions from 0 to 1. Divide successes by trials, and give the trials as sample_weight."
+                )
+        return super().find_classes(labels, levels)
+
+    def encode(self, y: Array, classes: Array | None) -> Array:
+        # Rows of weight 0 had no say in `find_classes`, and may hold any number.
+        return y.astype(float).clip(0, 1) if classes is None else super().encode(y, classes)
 
     def latex(self) -> str:
         return r"\left[\log(1 + e^{\eta_i}) - y_i \eta_i\right]"
@@ -79,8 +107,9 @@ class MultinomialLoss(Loss):
     def start(self, mean: Array, spread: float) -> tuple[Array, float]:
         return np.log(mean) - np.log(mean).mean(), 1.0
 
-    def find_classes(self, labels: Array) -> Array:
-        classes = super().find_classes(labels)
+    def find_classes(self, labels: Array, levels: list[Any] | None = None) -> Array:
+        classes = super().find_classes(labels, levels)
+        assert classes is not None
         if classes.dtype.kind == "f" and len(classes) > max(20, len(labels) / 2):
             raise InputError(f"y has {len(classes)} distinct values, so it looks continuous. Give class labels.")
         return classes

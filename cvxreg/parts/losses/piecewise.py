@@ -61,7 +61,7 @@ class QuantileLoss(Loss):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HingeLoss(TwoClassLoss):
-    """max(0, 1 - y eta), with y = 1 for the second of two sorted classes and -1 for the first.
+    """max(0, 1 - y eta), with y = 1 for the second of two classes and -1 for the first.
 
     `predict` returns the score eta, whose sign gives the class.
     """
