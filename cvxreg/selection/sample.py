@@ -15,7 +15,7 @@ from cvxreg.data.dataset import Dataset, prepare, resolve
 from cvxreg.data.folds import Select, Subset
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block
-from cvxreg.data.streaming import chunked
+from cvxreg.data.streaming.chunks import is_lazy
 from cvxreg.data.validated import Unbuilt
 from cvxreg.errors import CvxregError, InputError
 from cvxreg.model import Model
@@ -117,7 +117,7 @@ def observe(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: A
         # A formula may use the caller's variables, so it is read here, and never in a worker.
         return RawSample(whole, given | {"data": data}, divisible)
     if not isinstance(model, Model | Refit):
-        if chunked.streams(X):
+        if is_lazy(X):
             raise InputError(f"{type(model).__name__} learns its columns from rows in memory. Load X first.")
         inputs.require_aligned(**given)
         inputs.per_row(y, "y", X.shape[0] if hasattr(X, "shape") else len(X), labels=model.loss.classifies)

@@ -314,6 +314,20 @@ def test_a_memory_map_matches(name, mapped):
     np.testing.assert_allclose(fit.predict(mapped(X), offset=offset), fit.predict(X, offset=offset))
 
 
+def test_a_memory_map_serves_what_needs_all_rows_at_once(mapped):
+    X, y = make_data(n=N)
+    X, weight, lasso = X.astype(np.float32), extras()[0], cr.lasso(0.05)
+    M = mapped(X)
+    assert_same(lasso.fit(M, y, sample_weight=weight, solver="conic"), lasso.fit(X, y, sample_weight=weight))
+    smooth = cr.Additive(cr.SquaredLoss(), cr.Spline(knots=3))
+    for result in (
+        lambda rows: lasso.fit(rows, y, solver="CLARABEL").coef,
+        lambda rows: cr.bootstrap(lasso, rows, y, n_resamples=2).replicates,
+        lambda rows: cr.cross_validate(smooth, rows, y, cv=2, lams=[1]).scores,
+    ):
+        np.testing.assert_allclose(result(M), result(X), atol=1e-7)
+
+
 @pytest.mark.parametrize("name", ["squared", "logistic"])
 def test_a_memory_map_is_not_copied(name, tmp_path):
     X = np.memmap(tmp_path / "X", np.float32, "w+", shape=(200_000, 50))

@@ -12,7 +12,7 @@ from cvxreg.data.streaming.chunks import Chunk, Chunks, MappedChunks, is_lazy, i
 from cvxreg.data.streaming.survey import Survey, merge_surveys, read_block, survey_chunk, with_classes
 from cvxreg.data.validated import Dataset, Response
 from cvxreg.errors import InputError
-from cvxreg.support.memory import TooLarge, require_memory
+from cvxreg.support.memory import require_memory
 
 T = TypeVar("T")
 
@@ -36,11 +36,8 @@ class ChunkedRows(Rows):
         return replace(self, changes=(*self.changes, function))
 
     def collect(self, purpose: str) -> Block:
-        raise TooLarge(
-            f"{purpose} needs all rows in memory at once, but X is {self.chunks.kind}, which is only read in chunks. "
-            f'If X fits in memory, pass {self.chunks.cure}. Fits run in chunks with solver="auto" and a loss that is '
-            "built in or states its derivatives."
-        )
+        (block,) = _visit(self.read, self.changes, lambda block: block, self.chunks.whole(purpose))
+        return block
 
 
 def _visit(

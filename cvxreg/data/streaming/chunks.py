@@ -13,6 +13,7 @@ import numpy as np
 
 from cvxreg.errors import InputError
 from cvxreg.support.arrays import Array, Shape
+from cvxreg.support.memory import require_memory
 
 T = TypeVar("T")
 MAPPED_ENTRIES = 1 << 19
@@ -45,9 +46,6 @@ class Chunks(ABC):
     """The number of rows in each chunk. While it is None, the arguments' chunks are only presumed to match."""
     example: Any
     """One row with the columns and types of X, made without reading it."""
-    kind: str
-    cure: str
-    """How to bring X into memory."""
 
     def fold(self, function: Callable[[Chunk], T], combine: Callable[[list[T]], T]) -> T:
         """One pass. The order of combining is fixed, whichever worker computes a chunk and whenever it finishes.
@@ -66,6 +64,10 @@ class Chunks(ABC):
     def array(self, function: Callable[[Chunk], Array], shape: Shape) -> Any:
         """The function's results as one array, lazy if the chunks are. Each has the chunk's rows, then `shape`."""
 
+    @abstractmethod
+    def whole(self, purpose: str) -> Chunk:
+        """All rows as one chunk, or `TooLarge`, which says that `purpose` would need them in memory."""
+
     def sized(self, sizes: Sequence[int] | None = None) -> "Chunks":
         """With known sizes: those given, which a pass found all arguments to have, or else counted ones."""
         return self
@@ -74,8 +76,6 @@ class Chunks(ABC):
 class MappedChunks(Chunks):
     """Views of a memory map."""
 
-    kind = "a memory map"
-    cure = "np.asarray(X)"
     sizes: Sequence[int]
 
     def __init__(self, arguments: dict[str, Any]) -> None:
@@ -99,6 +99,10 @@ class MappedChunks(Chunks):
         for rows in ranges(self.sizes):
             result[rows.start : rows.stop] = function(self._chunk(rows))
         return result
+
+    def whole(self, purpose: str) -> Chunk:
+        require_memory(8.0 * self.arguments["X"].size, f"{purpose}, which reads the whole memory map at once,")
+        return self._chunk(range(sum(self.sizes)))
 
     def _chunk(self, rows: range) -> Chunk:
         return Chunk({name: cut(value, rows) for name, value in self.arguments.items()}, rows)

@@ -17,6 +17,7 @@ from dask.task_spec import List, Task, TaskRef
 from cvxreg.data.streaming.chunks import Chunk, Chunks, cut, is_lazy, length, ranges, require_length
 from cvxreg.errors import InputError
 from cvxreg.support.arrays import Array, Shape
+from cvxreg.support.memory import TooLarge
 
 FAN_IN = 8
 
@@ -31,9 +32,6 @@ class Pieces(NamedTuple):
 
 class DaskChunks(Chunks):
     """Each pass is one task graph, run by whichever Dask scheduler is current. The chunks of X are never recut."""
-
-    kind = "a Dask collection"
-    cure = "X.compute()"
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self.lazy = {name: _whole_rows(name, value) for name, value in arguments.items() if is_lazy(value)}
@@ -54,6 +52,13 @@ class DaskChunks(Chunks):
         elif self.sizes is None:
             result._align()
         return result
+
+    def whole(self, purpose: str) -> Chunk:
+        raise TooLarge(
+            f"{purpose} needs all rows in memory at once, but X is a Dask collection, which is only read in chunks. "
+            'If X fits in memory, pass X.compute(). Fits run in chunks with solver="auto" and a loss that is '
+            "built in or states its derivatives."
+        )
 
     def _align(self) -> None:
         """Count any chunks of unknown size, and cut the other arguments where X is cut."""
