@@ -12,7 +12,7 @@ import numpy as np
 from cvxreg.data import inputs
 from cvxreg.errors import InputError
 from cvxreg.model import Model
-from cvxreg.parts.constraints import Bounds
+from cvxreg.parts.constraints.base import Bounds, DropConstantColumns
 from cvxreg.parts.losses import LogisticLoss, Loss, MultinomialLoss, PoissonLoss, QuantileLoss, SquaredLoss
 from cvxreg.parts.penalties import L1, L2Squared, Penalty
 from cvxreg.support.arguments import brief, number, numbers, share
@@ -42,7 +42,7 @@ class _Net(NamedTuple):
     def of(cls, model: Model, n: float, losses: Any, package: str) -> "_Net":
         if not isinstance(model, Model) or type(model.loss) not in losses or np.ndim(getattr(model.loss, "tau", 0)):
             raise InputError(f"{package} has no counterpart of {brief(model)}: its loss differs.")
-        if model.constraints:
+        if not all(isinstance(each, DropConstantColumns) for each in model.constraints):
             raise InputError(f"{package} takes no constraints. For a budget, use as_penalized(fit.multipliers[0]).")
         total = np.zeros(2)
         for term, strength in zip(model.terms, (model.lam, 1.0), strict=True):
@@ -82,6 +82,14 @@ def _weights(y: Any, sample_weight: Any) -> Array:
     return inputs.as_weights(1.0 if sample_weight is None else sample_weight, n)
 
 
+def _require_one_response(y: Any, package: str) -> None:
+    if y is not None and (values := inputs.per_row(y, "y", None, labels=True)).ndim > 1:
+        raise InputError(
+            f"y has shape {values.shape}, but {package} fits this model to one response at a time. "
+            "Translate it for each column of y."
+        )
+
+
 def _glmnet_spread(y: Any, sample_weight: Any, offset: Any, intercept: bool) -> float:
     """glmnet's "gaussian" family divides y by this, which changes the meaning of the ridge part alone."""
     if y is None:
@@ -109,10 +117,12 @@ def from_glmnet(
     """The model of R's `glmnet(x, y, lambda=lam, ...)`, with glmnet's defaults.
 
     `family` is "gaussian", "binomial", "poisson", "multinomial", or "gaussian()" for the family object, which does
-    not rescale y. Only "gaussian" with `alpha` < 1 needs y.
+    not rescale y. Only "gaussian" with `alpha` < 1 needs y. As in glmnet, a constant column's coefficient is 0, even
+    without an intercept.
     """
     if family not in _FAMILIES:
         raise InputError(f"family is {brief(family)}, but must be one of {', '.join(_FAMILIES)}.")
+    _require_one_response(y, "glmnet")
     net = _Net.mixed(lam, alpha)
     if family == "gaussian" and net.l2:
         net = _Net(net.l1, net.l2 / _glmnet_spread(y, sample_weight, offset, intercept))
@@ -121,11 +131,18 @@ def from_glmnet(
         if not factors.any():
             raise InputError("penalty_factor is 0 for every column. At least one must be positive.")
         penalty_factor = factors / factors.mean()
-    return net.model(_FAMILIES[family](), penalty_factor, standardize=standardize, intercept=intercept)
+    # Beside an intercept a constant column gets 0 anyway.
+    options = {
+        "standardize": standardize,
+        "intercept": intercept,
+        "constraints": [DropConstantColumns()] * (not intercept),
+    }
+    return net.model(_FAMILIES[family](), penalty_factor, **options)
 
 
 def to_glmnet(model: Model, y: Any, *, sample_weight: Any = None, offset: Any = None) -> dict[str, Any]:
     """The arguments with which R's `glmnet` fits the model."""
+    _require_one_response(y, "glmnet")
     net = _Net.of(model, _weights(y, sample_weight).sum(), _FAMILIES.values(), "glmnet")
     family = next(name for name, kind in _FAMILIES.items() if kind is type(model.loss))
     if family == "gaussian" and net.l2:
@@ -153,7 +170,7 @@ def from_sklearn(estimator: Any, y: Any, *, sample_weight: Any = None) -> Model:
         case "Lasso" | "ElasticNet":
             net = _Net.mixed(given["alpha"], 1.0 if name == "Lasso" else given["l1_ratio"], ("alpha", "l1_ratio"))
         case "PoissonRegressor":
-            loss, net = PoissonLoss(), _Net(0.0, given["alpha"])
+            loss, net = PoissonLoss(), _Net.mixed(given["alpha"], given.get("l1_ratio", 0.0), ("alpha", "l1_ratio"))
         case "QuantileRegressor":
             loss, net = QuantileLoss(given["quantile"]), _Net(given["alpha"], 0.0)
         case "LogisticRegression":
@@ -170,7 +187,9 @@ def _logistic_net(given: dict[str, Any], n: float) -> _Net:
         raise InputError('solver="liblinear" penalizes the intercept, which a Model never does. Use another solver.')
     penalty = given.get("penalty", "")
     ratio = {"l1": 1.0, "l2": 0.0}.get(penalty, given["l1_ratio"] or 0.0)
-    return _Net.mixed(0.0 if penalty is None else 1 / (n * given["C"]), ratio, ("1 / C", "l1_ratio"))
+    # From scikit-learn 1.10, alpha = 1 / C is the strength unless C is given, and `penalty` is gone.
+    alpha = given["alpha"] if given.get("C", "deprecated") == "deprecated" else 1 / given["C"]
+    return _Net.mixed(0.0 if penalty is None else alpha / n, ratio, ("1 / C", "l1_ratio"))
 
 
 def to_sklearn(model: Model, y: Any, *, sample_weight: Any = None) -> Any:
@@ -188,11 +207,17 @@ def to_sklearn(model: Model, y: Any, *, sample_weight: Any = None) -> Any:
             estimator = linear.Ridge(n * net.l2) if net.l2 else linear.LinearRegression()
         case PoissonLoss() if not net.l1:
             estimator = linear.PoissonRegressor(alpha=net.l2)
+        case PoissonLoss() if "l1_ratio" in linear.PoissonRegressor().get_params():  # from scikit-learn 1.10
+            estimator = linear.PoissonRegressor(alpha=net.lam, l1_ratio=net.ratio)
         case QuantileLoss(tau=tau) if not net.l2:
             estimator = linear.QuantileRegressor(quantile=tau, alpha=net.l1)
         case loss if loss.classifies and loss.shift_invariant == (len(np.unique(y)) > 2):
             mix = {"l1_ratio": net.ratio, "solver": "saga"} if net.l1 else {}
-            estimator = linear.LogisticRegression(C=1 / (n * net.lam) if net.lam else np.inf, **mix)
+            estimator = linear.LogisticRegression(**mix)
+            if "alpha" in estimator.get_params():  # from scikit-learn 1.10
+                estimator.set_params(alpha=n * net.lam)
+            else:
+                estimator.set_params(C=1 / (n * net.lam) if net.lam else np.inf)
         case _:
             raise InputError(
                 f"scikit-learn has no estimator for {model!r} on this y. Regressor or Classifier wraps it."
@@ -209,6 +234,7 @@ def from_matlab_ridge(k: float, y: Any) -> Model:
 
 def to_matlab_ridge(model: Model, y: Any) -> float:
     """The k with which MATLAB's `ridge(y, X, k, 0)` fits the model."""
+    _require_one_response(y, "MATLAB's ridge")
     n = len(_weights(y, None))
     net = _Net.of(model, n, [SquaredLoss], "MATLAB's ridge")
     if net.l1 or not model.intercept or (net.l2 and not model.standardize):
@@ -223,6 +249,7 @@ def from_matlab_lasso(lam: float, *, alpha: float = 1.0, standardize: bool = Tru
 
 def to_matlab_lasso(model: Model, y: Any, *, sample_weight: Any = None) -> dict[str, Any]:
     """The arguments with which MATLAB's `lasso` fits the model."""
+    _require_one_response(y, "MATLAB's lasso")
     net = _Net.of(model, _weights(y, sample_weight).sum(), [SquaredLoss], "MATLAB's lasso")
     if not net.ratio or (model.standardize and not model.intercept):
         raise InputError(f"MATLAB's lasso needs an L1 term, and an intercept to standardize, so cannot fit {model!r}.")
@@ -237,6 +264,7 @@ def from_quantreg(lam: float, y: Any, *, tau: float = 0.5) -> Model:
 
 def to_quantreg(model: Model, y: Any) -> dict[str, Any]:
     """The arguments with which R's `rq` fits the model."""
+    _require_one_response(y, "quantreg")
     n = len(_weights(y, None))
     net = _Net.of(model, n, [QuantileLoss], "quantreg")
     if net.l2 or model.standardize or not model.intercept:

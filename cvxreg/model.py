@@ -7,7 +7,7 @@ import numpy as np
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError
 from cvxreg.inference.sandwich import with_sandwich
-from cvxreg.parts.declare import Declaration, declare
+from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
 from cvxreg.parts.specification import Specification
 from cvxreg.results import Fit, Path
 from cvxreg.solve.grid import lambda_grid, points_at, top_of_grid
@@ -118,7 +118,8 @@ class Model(Specification):
     def _meet(self, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> tuple["Model", Dataset]:
         """The validated data, and this model without its intercept if a formula removes it."""
         dataset = prepare(self.loss, X, y, sample_weight, offset, data, self.intercept)
-        return (self.replace(intercept=False) if self.intercept and not dataset.intercept else self), dataset
+        model = self.replace(intercept=False) if self.intercept and not dataset.intercept else self
+        return drop_constant_columns(model, dataset), dataset
 
 
 def _tolerance(tol: float | None) -> float | None:

@@ -15,6 +15,8 @@ from tests.reference.other_packages import CALLS, GLMNET, OUTPUTS, QUANTREG, dat
 
 DATA = data()
 X, Y = DATA["X"], DATA["y"]
+HAS_ALPHA = "alpha" in linear.LogisticRegression().get_params()
+"""From scikit-learn 1.10, which also gives PoissonRegressor an l1_ratio."""
 RECORDED = json.loads(OUTPUTS.read_text())
 
 
@@ -42,6 +44,16 @@ def test_glmnet(name):
         }
         expected = {key: arguments.get(key, value) for key, value in defaults.items()}
         assert conventions.to_glmnet(model, y, **given) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["no intercept", "elastic net", "unstandardized", "binomial"])
+def test_glmnet_drops_a_constant_column(name):
+    _, response, arguments = GLMNET[name]
+    y, wider = DATA[response], np.c_[X, np.full(len(X), 14.62)]
+    model = conventions.from_glmnet(y=y, **arguments)
+    assert_allclose(stacked(model.fit(wider, y)), [*RECORDED[CALLS[name]], 0], rtol=1e-5)
+    assert not model.path(wider, y, n_lams=5).coefs[:, -1].any()
+    assert cr.cross_validate(model, wider, y, cv=3, n_lams=5).fit.coef[-1] == 0
 
 
 @pytest.mark.parametrize("name", QUANTREG)
@@ -81,6 +93,7 @@ def exact(estimator):
     return estimator.set_params(**{name: value for name, value in settings.items() if name in estimator.get_params()})
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 @pytest.mark.parametrize("weight", [None, DATA["w"]], ids=["plain", "weighted"])
 @pytest.mark.parametrize(
     ("estimator", "response"),
@@ -94,6 +107,17 @@ def exact(estimator):
         (linear.LogisticRegression(C=0.1), "high"),
         (linear.LogisticRegression(C=np.inf), "high"),
         (linear.LogisticRegression(C=0.1, l1_ratio=0.6, solver="saga", random_state=0), "grade"),
+        (linear.LogisticRegression(), "high"),
+        *(
+            [
+                (linear.LogisticRegression(alpha=7, l1_ratio=0.5), "high"),
+                (linear.LogisticRegression(alpha=0), "high"),
+                (linear.PoissonRegressor(alpha=0.3, l1_ratio=0.6), "count"),
+                (linear.PoissonRegressor(alpha=0.3, l1_ratio=1), "count"),
+            ]
+            if HAS_ALPHA
+            else []
+        ),
     ],
     ids=str,
 )
@@ -142,7 +166,13 @@ def test_other_ways_of_writing_a_model_translate(model):
         (lambda: conventions.to_glmnet(cr.Model(cr.SquaredLoss(), cr.RowL2()), Y), "Only sums"),
         (lambda: conventions.to_glmnet(cr.lasso(t=1), Y), "constraints"),
         (lambda: conventions.to_glmnet(cr.lasso(loss=cr.SqrtLoss()), Y), "loss"),
-        (lambda: conventions.to_sklearn(cr.lasso(loss=cr.PoissonLoss()), Y), "no estimator"),
+        (lambda: conventions.to_sklearn(cr.quantile(0.5, cr.L2Squared()), Y), "no estimator"),
+        (lambda: conventions.to_glmnet(cr.ridge(), X), "one response"),
+        (lambda: conventions.to_glmnet(cr.lasso(), X), "one response"),
+        (lambda: conventions.from_glmnet(1, X, alpha=0.5), "one response"),
+        (lambda: conventions.to_matlab_lasso(cr.lasso(), X), "one response"),
+        (lambda: conventions.to_matlab_ridge(cr.ols(), X), "one response"),
+        (lambda: conventions.to_quantreg(cr.quantile(0.5), X), "one response"),
         (lambda: conventions.to_sklearn(cr.ridge(loss=cr.MultinomialLoss()), DATA["high"]), "no estimator"),
         (lambda: conventions.to_matlab_ridge(cr.ridge(), Y), "standardize"),
         (lambda: conventions.to_matlab_lasso(cr.ridge(), Y), "L1"),

@@ -1,22 +1,31 @@
 """Hand a cone program to a solver. Statuses are hints only: the caller checks every answer."""
 
-import contextlib
-import io
-import warnings
+import signal
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
+from threading import Event
 from typing import Any
 
 import clarabel
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.cones.compile import CVXPY_LOCK
+from cvxreg.cones.compile import in_cvxpy
 from cvxreg.cones.program import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Program, square_root
+from cvxreg.cones.quiet import without_printing
 from cvxreg.support.arrays import Array, Matrix
+from cvxreg.support.interrupts import interruptible
 
 INFEASIBLE, UNBOUNDED, ENDED = "infeasible", "unbounded", "ended"
 DENSE_ENOUGH_FOR_FAER = 40_000
+CAUGHT_CTRL_C: dict[str, Callable[[Any], bool]] = {
+    cp.ECOS: lambda result: result["info"]["exitFlag"] == -4,
+    cp.OSQP: lambda result: result.info.status == "interrupted",
+    cp.SCS: lambda result: result["info"]["status_val"] == -5,
+}
+"""These solvers take the signal for themselves while they run, and only report it in their status."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,13 @@ def run_clarabel(program: Program, accuracy: float) -> Attempt:
     settings.direct_solve_method = "faer" if _fills_in(program) else "qdldl"
     P = program.P.where(program.P.row <= program.P.col).csc(program.n, program.n)
     A = program.A.csc(program.m, program.n)
-    result = clarabel.DefaultSolver(P, program.q, A, program.b, _clarabel_cones(program.cones), settings).solve()
+
+    def solve(unwanted: Event) -> Any:
+        solver = clarabel.DefaultSolver(P, program.q, A, program.b, _clarabel_cones(program.cones), settings)
+        solver.set_termination_callback(lambda _: unwanted.is_set())
+        return solver.solve()
+
+    result = interruptible(solve, program.entries)
     name = str(result.status)
     status = INFEASIBLE if "PrimalInfeasible" in name else UNBOUNDED if "DualInfeasible" in name else ENDED
     return Attempt(status, np.array(result.x), np.array(result.z))
@@ -101,13 +116,22 @@ def _options(solver: str, accuracy: float) -> dict[str, Any]:
 def run_cvxpy(program: Program, accuracy: float, solver: str) -> Attempt:
     """Send the program through CVXPY to the named solver."""
     x, y = np.full(program.n, np.nan), np.zeros(program.m)
-    # SCS prints even when it is told not to, and CVXPY warns of inaccuracy that the caller measures anyway.
-    with CVXPY_LOCK, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
+    options = _options(solver, accuracy)
+
+    def solve(_: Event) -> Any:
+        with without_printing() if solver == cp.SCS else nullcontext():
+            return chain.solve_via_data(problem, data, solver_opts=options)
+
+    # `problem.solve` would warn of inaccuracy that the caller measures anyway, and would hide a Ctrl-C.
+    with in_cvxpy():
         problem, variable, readers = _declare(program)
         try:
-            problem.solve(solver=solver, **_options(solver, accuracy))
-        except (cp.SolverError, ValueError):  # the second is CVXPY's answer to a status that it does not know
+            data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
+            result = interruptible(solve, program.entries)
+            if solver in CAUGHT_CTRL_C and CAUGHT_CTRL_C[solver](result):
+                signal.raise_signal(signal.SIGINT)
+            problem.unpack(chain.invert(result, inverse))
+        except (cp.SolverError, ValueError):  # the second is CVXPY's answer to a solver that failed
             return Attempt(ENDED, x, y)
     if variable.value is None:
         return Attempt(next((s for s in (INFEASIBLE, UNBOUNDED) if s in problem.status), ENDED), x, y)
@@ -124,8 +148,7 @@ def installed_solvers() -> tuple[str, ...]:
 
 def accepts(solver: str, program: Program) -> bool:
     """Whether CVXPY can put this program into a form that the solver takes."""
-    with CVXPY_LOCK, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with in_cvxpy():
         try:
             _declare(program)[0].get_problem_data(solver)
         except (cp.SolverError, ValueError):

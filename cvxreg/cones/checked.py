@@ -10,14 +10,14 @@ from cvxreg.cones import backends
 from cvxreg.cones.backends import Attempt
 from cvxreg.cones.kinks import snap
 from cvxreg.cones.polish import EXACT, SLACK, TIGHT, Point, Polisher, dual_sizes, guess_states
-from cvxreg.cones.program import NONNEG, PSD, SOC, ZERO, Cones, Entries, Program, stack
+from cvxreg.cones.program import NONNEG, SOC, ZERO, Cones, Entries, Program, stack
 from cvxreg.cones.residual import residual
 from cvxreg.cones.scaling import Scaled, affordable_sizes, natural_sizes, rescale, sizes_near
+from cvxreg.cones.size import BYTES_PER_ENTRY
 from cvxreg.errors import SolverError
 from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
 
-BYTES_PER_ENTRY = 300
 LOOSE, TIGHT_ACCURACY = 1e-8, 1e-12
 POLISHED = 1e-10
 LARGE_PROGRAM = 20_000
@@ -76,10 +76,7 @@ def solve_checked(
     `solver` names one of CVXPY's solvers to use alone. `start` is the answer to a neighbouring program.
     A `draft` is the first point within `tol`, with no effort spent on exact kinks.
     """
-    blocks = program.cones.sizes[program.cones.kind[program.cones.starts] == PSD].astype(float)
-    require_memory(
-        BYTES_PER_ENTRY * (len(program.A.val) + len(program.P.val) + blocks @ blocks / 4), "The cone program"
-    )
+    require_memory(BYTES_PER_ENTRY * program.entries, "The cone program")
     search = _Search(program, units, tol, draft, None if start is None else start.polisher)
     if start is None and solver is None and not program.cones.kind.any():  # one linear system, with nothing to guess
         start = Answer(np.zeros(program.n), np.zeros(program.m), np.inf, np.inf, False, cp.CLARABEL, None)

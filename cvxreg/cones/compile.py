@@ -1,8 +1,8 @@
 """Turn CVXPY expressions of a coefficient variable into a cone program."""
 
 import threading
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,14 +13,30 @@ from cvxpy.reductions import Solution
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
 
 from cvxreg.cones.program import EMPTY, EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Entries, Program
+from cvxreg.cones.quiet import without_advice
+from cvxreg.cones.size import require_compilable
 from cvxreg.cones.tree import operands_first
+from cvxreg.errors import InputError
 from cvxreg.support.arrays import Array, Shape
 
 Declared: TypeAlias = tuple[cp.Expression, list[cp.Constraint]]
 """An expression, and the constraints on the variables that it made for itself."""
 
-CVXPY_LOCK = threading.RLock()
+_LOCK = threading.RLock()
 """CVXPY keeps its id counter and its DPP mode in globals."""
+
+
+@contextmanager
+def in_cvxpy() -> Iterator[None]:
+    """Build or compile a CVXPY problem: one thread at a time, and without CVXPY's advice."""
+    try:
+        with _LOCK, without_advice():
+            yield
+    except RecursionError:
+        raise InputError(
+            "An expression is nested too deeply for CVXPY. Collect a loop's terms in a list, and combine them in one "
+            "call, such as cp.max(cp.hstack(terms))."
+        ) from None
 
 
 def with_unique_ids(build: Callable[[], cp.Problem]) -> cp.Problem:
@@ -29,7 +45,7 @@ def with_unique_ids(build: Callable[[], cp.Problem]) -> cp.Problem:
     A Parameter that a function carried over from another process keeps its old id. CVXPY would
     silently identify it with a fresh leaf of that id, so the counter is moved past it and the problem rebuilt.
     """
-    with CVXPY_LOCK:
+    with in_cvxpy():
         first = ID_COUNTER.count
         problem = build()
         ids = [node.id for node in operands_first([problem], set()) if isinstance(node, cp.Variable | cp.Parameter)]
@@ -56,7 +72,11 @@ class Compiled:
         solution = Solution(cp.OPTIMAL, 0.0, {last["var_id"]: np.zeros(self.program.n)}, rows, {})
         for reduction, inverse in reversed(list(zip(self.chain.reductions[:-1], self.inverse[:-1], strict=True))):
             solution = reduction.invert(solution, inverse)
-        return [solution.dual_vars.get(constraint.id) for constraint in self.constraints]
+        with _LOCK:  # the constraints hold the values in between
+            for constraint in self.constraints:
+                if constraint.id in solution.dual_vars:  # a cone splits its flat dual into a piece for each argument
+                    constraint.save_dual_value(solution.dual_vars[constraint.id])
+            return [constraint.dual_value for constraint in self.constraints]
 
 
 def numeric(expression: cp.Expression, b: cp.Variable) -> Callable[[Array], float] | None:
@@ -76,13 +96,13 @@ def compile_function(declare: Callable[[cp.Expression], Declared], shape: Shape)
     def build() -> cp.Problem:
         made.append(cp.Variable(shape))
         expression, constraints = declare(made[-1])
+        require_compilable([expression, *constraints], and_solvable=True)
         problem = cp.Problem(cp.Minimize(expression), constraints)
         if any(variable is made[-1] for variable in problem.variables()):
             return problem
         return cp.Problem(cp.Minimize(expression + 0 * cp.sum(made[-1])), constraints)
 
-    with CVXPY_LOCK, warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # advice on compile speed and back ends
+    with in_cvxpy():
         problem = with_unique_ids(build)
         data, chain, inverse = problem.get_problem_data(cp.CLARABEL, ignore_dpp=True)
     size, n = made[-1].size, len(data["c"])

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
+from cvxreg.cones.size import semidefinite_entries
 from cvxreg.support.arrays import Array, Matrix, sum_by
 
 ZERO, NONNEG, SOC, PSD, EXP, POWER = range(6)
@@ -136,6 +137,12 @@ class Program:
     def m(self) -> int:
         """The number of rows."""
         return len(self.b)
+
+    @property
+    def entries(self) -> float:
+        """A measure of the work of solving it: its nonzeros, with a dense block for each semidefinite cone."""
+        blocks = self.cones.sizes[self.cones.kind[self.cones.starts] == PSD].astype(float)
+        return len(self.A.val) + len(self.P.val) + semidefinite_entries(blocks).sum()
 
     def slack(self, x: Array) -> Array:
         """b - Ax."""

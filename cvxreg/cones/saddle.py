@@ -8,11 +8,25 @@ import qdldl
 import scipy.sparse as sp
 
 from cvxreg.cones.program import Entries
-from cvxreg.support.arrays import Array, sum_by
+from cvxreg.support.arrays import Array, Matrix, sum_by
+from cvxreg.support.interrupts import interruptible
 
 SHIFT = 1e-7
 """Makes the matrix quasi-definite, so that it factors in any order. Its square must exceed the rounding error."""
 MAX_REFINEMENTS = 25
+
+
+def factored(upper: Matrix, earlier: Any = None) -> Any:
+    """The LDL' factor of an upper triangle, in place of an `earlier` one of the same pattern if there is one.
+
+    A zero pivot raises `RuntimeError`. qdldl's `update` would only stop there, and keep the rest of the old factor.
+    """
+    if earlier is None:
+        return qdldl.Solver(upper, upper=True)
+    earlier.update(upper, upper=True)
+    if not earlier.factors()[1].all():
+        raise RuntimeError("The matrix has a zero pivot.")
+    return earlier
 
 
 class Saddle:
@@ -40,10 +54,7 @@ class Saddle:
         diagonal[len(diagonal) - len(give) :] -= give
         values = sum_by(self.slots, np.concatenate([P[self.in_upper], A, diagonal]), len(self.upper.data))
         self.upper.data = self.lower.data = values
-        if self.factor is None:
-            self.factor = qdldl.Solver(self.upper, upper=True)
-        else:
-            self.factor.update(self.upper, upper=True)
+        self.factor = interruptible(lambda _: factored(self.upper, self.factor), len(values))
         # The shifted diagonal has served, and the two triangles share what remains.
         values[self.diagonal] = (values[self.diagonal] - self.shift) / 2
 

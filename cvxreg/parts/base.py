@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -50,7 +51,17 @@ def call_user(part: Part, function: Callable[..., Any], *arguments: Any) -> Any:
         raise
     except Exception as error:
         reason = " ".join(str(error).split())[:200]
+        shape = arguments[0].shape
         raise InputError(
-            f"{part!r} failed on a CVXPY variable ({type(error).__name__}: {reason}). Write it with CVXPY's functions, "
-            "such as cp.abs and cp.sum, in place of NumPy's."
+            f"{part!r} failed on a CVXPY variable of shape {shape} ({type(error).__name__}: {reason}). {_cure(error)}"
         ) from error
+
+
+def _cure(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Use sparse matrices in it, or fewer columns."
+    if isinstance(error, IndexError) or re.search("dimension|broadcast|shape", str(error)):
+        return "Make its arrays and indices fit that shape."
+    if re.search("(?i)numpy|ufunc|array element|truth value|real number", str(error)):
+        return "Write it with CVXPY's functions, such as cp.abs and cp.maximum, in place of NumPy's or Python's."
+    return "The traceback above shows the line."

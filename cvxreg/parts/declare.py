@@ -1,21 +1,25 @@
 """The declaration: a model and its data as a plain CVXPY problem. It defines the right answer."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
 
 from cvxreg.cones.compile import with_unique_ids
+from cvxreg.cones.size import require_compilable
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.design import Design
 from cvxreg.data.inputs import require_finite
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
 from cvxreg.parts.constraints import Bounds, Constraint
+from cvxreg.parts.constraints.base import DropConstantColumns
 from cvxreg.parts.penalties import Budget
 from cvxreg.parts.specification import Specification
 from cvxreg.support.arrays import Array, Shape, by_row
+
+M = TypeVar("M", bound=Specification)
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,7 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
             constraints.append(at[:, order[:-1]] <= at[:, order[1:]])
     if model.intercept and model.loss.shift_invariant:
         constraints.append(cp.sum(b0) == 0)
+    require_compilable([objective, *constraints], and_solvable=False)
     return Declaration(cp.Problem(cp.Minimize(objective), constraints), b, b0, lam, budgets, tuple(limits))
 
 
@@ -107,3 +112,12 @@ def pin_constant_columns(constant: Array, constraints: list[Constraint], shape: 
     value = np.clip(0.0, *box_of(constraints, shape)).reshape(shape)
     pinned = by_row(constant, value)
     return Bounds(np.where(pinned, value, -np.inf), np.where(pinned, value, np.inf))
+
+
+def drop_constant_columns(model: M, data: Dataset) -> M:
+    """The model, with the limits of any `DropConstantColumns` set for this data."""
+    if not any(isinstance(each, DropConstantColumns) for each in model.constraints):
+        return model
+    constant = measure(data.rows, gram=False).constant[: data.columns.count]
+    held = DropConstantColumns(np.where(constant, 0.0, -np.inf), np.where(constant, 0.0, np.inf))
+    return model.replace(constraints=[held if isinstance(c, DropConstantColumns) else c for c in model.constraints])

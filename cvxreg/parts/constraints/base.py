@@ -126,6 +126,13 @@ class Bounds(Constraint):
         return _latex_between(b, self.lower, self.upper)
 
 
+class DropConstantColumns(Bounds):
+    """Holds the coefficient of every constant column at 0, as glmnet does. It gets its limits from the data."""
+
+    def latex(self, b: str) -> str:
+        return rf"{b}_j = 0 \text{{ if }} x_j \text{{ is constant}}"
+
+
 def _open(limit: Any, open_end: float) -> Any:
     if isinstance(limit, list | tuple):
         return [open_end if each is None else each for each in limit]
