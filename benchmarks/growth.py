@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 
 import cvxreg as cr
 from benchmarks import data
-from benchmarks.solvers.plain_cvxpy import PENALTIES
+from benchmarks.expressions import custom
 
-CUSTOM = cr.CustomPenalty(PENALTIES["custom"])
+CUSTOM = cr.CustomPenalty(custom)
 
 
 def fitting(loss: Any, penalty: Any, n: int, p: int, share: float = 0.3, classes: int = 0) -> Callable[[], Any]:

@@ -4,19 +4,23 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks.objective import null_objective, objectives
 from benchmarks.problem import Problem, Solution
 from benchmarks.processes import RunError, Solver, Workers
 
-ACCURACY = 1e-6  # the largest objective excess that counts as solved, over the null objective
-DIGITS = range(1, 15)  # tolerances from 1e-1 to 1e-14
+OBJECTIVE_ACCURACY = 1e-6  # the largest excess that counts as solved, over the null objective
+COEF_ACCURACY = 1e-3  # the largest error in a coefficient, over the largest coefficient
+DIGITS = range(1, 19)  # tolerances from 1e-1 to 1e-18: those of glmnet and adelie bound a squared change
 REFERENCE_DIGITS = 2  # how much tighter than accurate the reference run is, at least
 TIME_LIMIT = 120.0
 SHORTEST_LIMIT = 2.0
 PATIENCE = 1.2  # a peer is stopped at this multiple of the fastest accurate time so far
+TRACING_COST = 5  # how many times slower a call may be under tracemalloc
 REPEAT_SECONDS = 1.0
 MAX_REPEATS = 30
 
@@ -30,7 +34,8 @@ class Trial:
     seconds: float = np.inf
     scale: float = 1.0
     objectives: list[float] = field(default_factory=list)
-    nonzeros: int = 0  # at the last point
+    coefs: dict[int, sparse.csr_array] = field(default_factory=dict)  # by point
+    excused: float = 0.0
     peak: int = 0
     note: str = ""
     failure: str = ""
@@ -41,12 +46,31 @@ class Trial:
         return self.seconds * self.scale
 
 
-def error(trial: Trial, trials: Iterable[Trial], null: float) -> float:
-    """The worst excess of ``trial`` over the lowest objective of any trial, relative to the null objective."""
+class Errors(NamedTuple):
+    """The worst errors over all points, relative to the null objective and to the largest coefficient."""
+
+    objective: float
+    coef: float
+
+    @property
+    def accurate(self) -> bool:
+        return self.objective < OBJECTIVE_ACCURACY and self.coef < COEF_ACCURACY
+
+    def __str__(self) -> str:
+        return f"{self.objective:.0e}, {self.coef:.0e}"
+
+
+def errors(trial: Trial, trials: Iterable[Trial], null: float) -> Errors:
+    """The errors of ``trial``. At each point, the truth is taken to be the trial with the lowest objective."""
     if trial.failure:
-        return np.inf
-    lowest = np.fmin.reduce([other.objectives for other in (trial, *trials) if not other.failure])
-    return float(np.nanmax(trial.objectives - lowest)) / null
+        return Errors(np.inf, np.inf)
+    solved = [other for other in (trial, *trials) if not other.failure]
+    table = np.array([other.objectives for other in solved])
+    best = {point: solved[np.nanargmin(table[:, point])] for point in trial.coefs}
+    excess = max(trial.objectives[point] - other.objectives[point] for point, other in best.items())
+    distance = max(abs(trial.coefs[point] - other.coefs[point]).max() for point, other in best.items())
+    largest = max(abs(other.coefs[point]).max() for point, other in best.items())
+    return Errors(excess / null, distance / (largest or 1.0))
 
 
 class Bench:
@@ -55,17 +79,19 @@ class Bench:
     def __init__(self, problem: Problem, folder: Path, workers: Workers) -> None:
         self.problem, self.folder, self.workers = problem, folder, workers
         self.null = null_objective(problem)
+        self._ours: list[Trial] = []  # peers are judged against cvxreg's solution too, where that is the better one
         problem.save(folder)
 
-    def ours(self, solver: Solver) -> Trial:
+    def ours(self, solver: Solver, limit: float) -> Trial:
         """Time a cvxreg call at its defaults. The first run compiles, and the last is traced for memory."""
-        trial = self._run(solver, None, TIME_LIMIT)
+        trial = self._run(solver, None, limit)
         if not trial.failure:
             try:
                 self._repeat(solver, trial)
-                trial.peak = self.workers.run(solver, self.folder, TIME_LIMIT, trace_memory=True)["peak"]
+                trial.peak = self.workers.run(solver, self.folder, TRACING_COST * limit, trace_memory=True)["peak"]
             except RunError as failure:
                 trial.failure = str(failure)
+        self._ours.append(trial)
         return trial
 
     def peers(self, solvers: Sequence[Solver]) -> list[Trial]:
@@ -90,7 +116,7 @@ class Bench:
             if digits not in tried:
                 tried[digits] = self._run(solver, digits, limit)
                 trials.append(tried[digits])
-            return error(tried[digits], trials, self.null) < ACCURACY
+            return errors(tried[digits], [*trials, *self._ours], self.null).accurate
 
         if solver.digits is None:
             return tried[None] if accurate(None) else None
@@ -112,12 +138,16 @@ class Bench:
             reply = self.workers.run(_at(solver, digits), self.folder, limit, save=True)
         except RunError as failure:
             return Trial(solver.name, digits, failure=str(failure))
-        solution = Solution.load(self.folder, self.problem, first=reply["first"])
+        solution = Solution.load(self.folder, self.problem, points=reply.get("points") or range(len(self.problem.lams)))
         values = objectives(self.problem, solution)
         if np.isinf(values).any():
             return Trial(solver.name, digits, failure="failed (no finite solution)")
-        nonzeros = int(np.count_nonzero(solution.coefs[-1]))
-        return Trial(solver.name, digits, reply["seconds"], reply["scale"], values.tolist(), nonzeros, 0, reply["note"])
+        # In a gap, many fillings are optimal.
+        compared = ~np.isnan(self.problem.y) if self.problem.X is None else slice(None)
+        rows = (sparse.csr_array(coef[compared].reshape(1, -1)) for coef in solution.coefs)
+        coefs = dict(zip(solution.points, rows, strict=True))
+        details = {name: reply[name] for name in ("seconds", "scale", "note", "excused")}
+        return Trial(solver.name, digits, objectives=values.tolist(), coefs=coefs, **details)
 
     def _repeat(self, solver: Solver, trial: Trial) -> None:
         """Run again for about a second, and keep the best time."""
@@ -125,7 +155,7 @@ class Bench:
         for _ in range(MAX_REPEATS):
             reply = self.workers.run(_at(solver, trial.digits), self.folder, TIME_LIMIT)
             if reply["seconds"] < trial.seconds:
-                trial.seconds, trial.scale = reply["seconds"], reply["scale"]
+                trial.seconds, trial.scale, trial.excused = reply["seconds"], reply["scale"], reply["excused"]
             if time.perf_counter() > deadline:
                 break
 

@@ -1,10 +1,13 @@
-"""Every objective in plain NumPy, so that no solver marks its own work."""
+"""Every objective, computed here from the coefficients alone, so that no solver marks its own work."""
 
 from collections.abc import Callable
+from functools import partial
 
+import cvxpy as cp
 import numpy as np
 from scipy import optimize, special
 
+from benchmarks import expressions
 from benchmarks.problem import HUBER_DELTA, L1_RATIO, Problem, Solution
 
 # Each takes y, the prediction and the level, and gives the loss of each row.
@@ -18,32 +21,25 @@ ROW_LOSSES: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {
     "hinge": lambda y, eta, _: np.maximum(0, 1 - (2 * y - 1) * eta),
 }
 
-# Each takes (p, K) coefficients and the matrix from `_members`.
-PENALTIES: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "none": lambda b, _: 0.0,
-    "l1": lambda b, _: np.abs(b).sum(),
-    "ridge": lambda b, _: (b**2).sum(),
-    "norm": lambda b, _: np.linalg.norm(b),
-    "custom": lambda b, _: np.abs(b).sum() + (np.maximum(0, b[:-1] - b[1:]).sum() + np.linalg.norm(b)) / 2,
-    "tv": lambda b, _: np.abs(np.diff(b, axis=0)).sum(),
-    "group": lambda b, members: _group_norms(b, members).sum(),
-    "sparse-group": lambda b, members: L1_RATIO * np.abs(b).sum() + (1 - L1_RATIO) * _group_norms(b, members).sum(),
-    "latent": lambda b, members: _latent_norm(b, members),
-}
 GROUPED = ("group", "sparse-group", "latent")
+# Norms whose `lam_max` is the dual norm of the gradient, from one cone program.
+BY_DUAL_NORM = ("fused", "graph", "overlap", "asymmetric", "l1-linf", "cooperative", "linf", "rows", "trace")
 
 
 def objectives(problem: Problem, solution: Solution) -> np.ndarray:
     """The objective at each of the problem's ``lams``; NaN where the solution has no fit."""
-    members = _members(problem)
+    penalty = _penalty(problem)
     values = np.full(len(problem.lams), np.nan)
-    for i, (intercept, coef) in enumerate(zip(solution.intercepts, solution.coefs, strict=True), solution.first):
+    for i, intercept, coef in zip(solution.points, solution.intercepts, solution.coefs, strict=True):
+        if not np.isfinite(coef).all():
+            values[i] = np.inf
+            continue
         if problem.X is None:
             eta = coef
         else:
             active = coef.any(axis=1)
             eta = intercept + (problem.X[:, active] @ coef[active] if active.mean() < 0.1 else problem.X @ coef)
-        value = _loss(problem, eta) + problem.lams[i] * PENALTIES[problem.penalty](coef, members)
+        value = _loss(problem, eta) + problem.lams[i] * penalty(coef.reshape(problem.coef_shape))
         values[i] = np.inf if np.isnan(value) else value
     return values
 
@@ -54,10 +50,18 @@ def null_objective(problem: Problem) -> float:
 
 
 def lam_max(problem: Problem) -> float:
-    """The smallest strength at which the fit is null; for the custom and ridge penalties, the lasso's."""
+    """The smallest strength at which the fit is null; the lasso's for a penalty that is not named here."""
     slopes = _null_slopes(problem)
-    gradient = np.abs(problem.X.T @ (slopes - slopes.mean(axis=0))) / len(slopes)
-    members = _members(problem)
+    signed = problem.X.T @ (slopes - slopes.mean(axis=0)) / len(slopes)
+    gradient, members = np.abs(signed), _members(problem)
+    if problem.penalty in BY_DUAL_NORM:
+        b = cp.Variable(problem.coef_shape)
+        descent = cp.Maximize(-cp.vdot(signed.reshape(b.shape), b))
+        return float(cp.Problem(descent, [expressions.penalty(problem, b)[0] <= 1]).solve("CLARABEL"))
+    if problem.penalty in ("nuclear", "low-rank-sparse"):
+        return float(np.linalg.norm(signed, 2))
+    if problem.penalty == "slope":
+        return float((np.sort(gradient, axis=None)[::-1].cumsum() / problem.slope_weights.cumsum()).max())
     if problem.penalty == "norm":
         return float(np.linalg.norm(gradient))
     if problem.penalty == "sparse-group":
@@ -69,21 +73,37 @@ def lam_max(problem: Problem) -> float:
     return float((_group_norms(gradient, members) if problem.penalty in GROUPED else gradient).max())
 
 
+def _penalty(problem: Problem) -> Callable[[np.ndarray], float]:
+    """The value of the penalty's CVXPY expression, minimized over its own variables if it has any."""
+    if problem.penalty == "none":
+        return lambda _: 0.0
+    if problem.penalty == "latent":  # far faster than a cone program at each point
+        return partial(_latent_norm, members=_members(problem))
+    b = cp.Parameter(problem.coef_shape)
+    expression, constraints = expressions.penalty(problem, b)
+
+    def value(coef: np.ndarray) -> float:
+        b.value = coef
+        return cp.Problem(cp.Minimize(expression), constraints).solve("CLARABEL") if constraints else expression.value
+
+    return value
+
+
 def _loss(problem: Problem, eta: np.ndarray) -> float:
-    y = problem.y[:, None]
+    y = problem.y.reshape(len(problem.y), -1)
     if problem.loss == "multinomial":
         return np.mean(special.logsumexp(eta, axis=1) - (eta * _one_hot(problem)).sum(axis=1))
     if problem.loss == "sqrt":
         return np.sqrt(np.mean((y - eta) ** 2))
     rows = ROW_LOSSES[problem.loss](y, eta, problem.tau)
-    return rows.sum() if problem.X is None else rows.mean()
+    return rows[~np.isnan(y)].sum() / (1 if problem.X is None else len(y))
 
 
 def _null_prediction(problem: Problem) -> np.ndarray:
     if problem.loss == "multinomial":
         constant = np.log(_one_hot(problem).mean(axis=0))
     elif problem.loss in ("squared", "sqrt"):
-        constant = problem.y.mean()
+        constant = np.nanmean(problem.y, axis=0)
     else:
         constant = optimize.minimize_scalar(lambda eta: _loss(problem, eta), bracket=(-1, 1)).x
     return np.broadcast_to(constant, (len(problem.y), problem.n_outputs))
@@ -91,7 +111,7 @@ def _null_prediction(problem: Problem) -> np.ndarray:
 
 def _null_slopes(problem: Problem) -> np.ndarray:
     """n times the derivative of the loss in each prediction, at the null fit."""
-    y, eta = problem.y[:, None], _null_prediction(problem)
+    y, eta = problem.y.reshape(len(problem.y), -1), _null_prediction(problem)
     if problem.loss == "multinomial":
         return np.exp(eta) - _one_hot(problem)
     if problem.loss == "sqrt":
@@ -130,7 +150,7 @@ def _latent_norm(b: np.ndarray, members: np.ndarray) -> float:
     norms, value = np.ones(len(members)), np.inf
     while True:
         totals = np.bincount(columns, np.repeat(norms, members.shape[1]))[columns].reshape(members.shape)
-        norms = np.maximum(np.linalg.norm(entries * (norms[:, None] / totals), axis=1), 1e-100)
+        norms = np.maximum(np.linalg.norm(entries * (norms[:, None] / totals), axis=1), 1e-90)
         previous, value = value, norms.sum()
         if not value < previous * (1 - 1e-13):
             return value

@@ -40,4 +40,12 @@ STATSMODELS = Solver("statsmodels", "specialists.statsmodels_quantile", {}, 3)
 CONDAT_2013 = Solver("tvdcondat2013 tvd_2013", "specialists.condat", {"function": "tvd_2013"})
 CONDAT_2017 = Solver("tvdcondat2013 tvd_2017", "specialists.condat", {"function": "tvd_2017"})
 
-PENALIZED = Solver("cvxreg, penalized", "ours.solve")
+SORTEDL1 = Solver("sortedl1", "specialists.sortedl1_path", {}, 4)
+PROX_TV = tuple(
+    Solver(f"prox-tv {method}", "specialists.prox_tv_image", {"method": method}, 6)
+    for method in ("dr", "kolmogorov", "yang", "pd")
+)
+
+# These only check the answer, in workloads that are timed against something else.
+REFERENCE = Solver("CVXPY as the reference", "plain_cvxpy.reference")
+SLOPE_REFERENCE = Solver("sortedl1 as the reference", "specialists.sortedl1_path", {"tol": 1e-8})

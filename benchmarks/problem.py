@@ -2,21 +2,23 @@
 
 import json
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 GROUP_SIZE = 10
-LATENT_STRIDE = 7  # neighbouring latent groups share three columns
+STRIDES = {"latent": 0.7, "overlap": 0.5}  # from one overlapping group to the next, as a share of their size
+NODE_SIZE = 4  # coefficients per node of the network lasso
 L1_RATIO = 0.5  # of the sparse group lasso
 HUBER_DELTA = 1.0
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Minimize ``loss(y, b0 + X b) + lam * penalty(b)`` at each of ``lams``; without X, denoise y."""
+    """Minimize ``loss(y, b0 + X b) + lam * penalty(b)`` at each of ``lams``; without X, denoise y (NaN is a gap)."""
 
     X: Any  # a NumPy array, a SciPy sparse matrix or None
     y: np.ndarray
@@ -25,13 +27,21 @@ class Problem:
     lams: np.ndarray
     tau: float = 0.5
     n_folds: int = 0
+    edges: Any = None  # pairs of columns or nodes, one per row
 
-    @property
+    @cached_property
     def groups(self) -> list[np.ndarray]:
         """The columns of each group, for the group penalties."""
         p = self.X.shape[1]
-        stride = LATENT_STRIDE if self.penalty == "latent" else GROUP_SIZE
-        return [np.arange(start, min(start + GROUP_SIZE, p)) for start in range(0, p - GROUP_SIZE + stride, stride)]
+        size = min(GROUP_SIZE, p // 2)
+        stride = round(size * STRIDES.get(self.penalty, 1))
+        return [np.arange(start, min(start + size, p)) for start in range(0, p - size + stride, stride)]
+
+    @cached_property
+    def slope_weights(self) -> np.ndarray:
+        """The Benjamini-Hochberg sequence at level 0.1."""
+        p = self.X.shape[1]
+        return -special.ndtri(0.05 * np.arange(1, p + 1) / p)
 
     @property
     def folds(self) -> np.ndarray:
@@ -40,13 +50,19 @@ class Problem:
 
     @property
     def n_outputs(self) -> int:
-        return int(self.y.max()) + 1 if self.loss == "multinomial" else 1
+        return int(self.y.max()) + 1 if self.loss == "multinomial" else self.y[0].size
+
+    @property
+    def coef_shape(self) -> tuple[int, ...]:
+        p = len(self.y) if self.X is None else self.X.shape[1]
+        return (p,) if self.n_outputs == 1 else (p, self.n_outputs)
 
     def save(self, folder: Path) -> None:
         """Write ``problem.json`` and one file of column-major doubles per array."""
         meta = {field.name: getattr(self, field.name) for field in fields(self)}
         X = meta.pop("X")
         arrays = {"y": meta.pop("y"), "lams": meta.pop("lams")}
+        meta |= {"y_shape": self.y.shape, "edges": None if self.edges is None else self.edges.tolist()}
         if sparse.issparse(X):
             columns = X.tocsc()
             arrays |= {"data": columns.data, "indices": columns.indices, "indptr": columns.indptr}
@@ -68,18 +84,21 @@ class Problem:
             X = sparse.csc_matrix((data, indices.astype(np.int32), indptr.astype(np.int32)), shape).asformat(layout)
         elif layout:
             X = np.asarray(np.fromfile(folder / "X").reshape(shape, order="F"), order=layout)
-        return cls(X, np.fromfile(folder / "y"), lams=np.fromfile(folder / "lams"), **meta)
+        y = np.fromfile(folder / "y").reshape(meta.pop("y_shape"), order="F")
+        meta["edges"] = meta["edges"] and np.array(meta["edges"])
+        return cls(X, y, lams=np.fromfile(folder / "lams"), **meta)
 
 
 @dataclass(frozen=True)
 class Solution:
-    """Fits at consecutive values of a problem's ``lams``, one per row."""
+    """Fits at a problem's ``lams``, one per row."""
 
     intercepts: Any
     coefs: Any
-    first: int = 0  # the index in ``lams`` of the first fit
+    points: list[int] | None = None  # the fits' indices in ``lams``, if some are left out
     scale: float = 1.0  # the estimated time of the whole job over the time of the part that ran
     note: str = ""
+    excused: float = 0.0  # seconds that the target does not count
 
     def save(self, folder: Path) -> None:
         for name in ("intercepts", "coefs"):

@@ -57,7 +57,7 @@ def main() -> None:
                 solution = solve(load(folder), Clock(request["trace_memory"]), **request["options"])
             if request["save"]:
                 solution.save(folder)
-            _reply(first=solution.first, scale=solution.scale, note=solution.note)
+            _reply(points=solution.points, scale=solution.scale, note=solution.note, excused=solution.excused)
         except ModuleNotFoundError as error:
             _reply(error=f"missing ({error.name})")
         except Exception as error:

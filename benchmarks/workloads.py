@@ -1,58 +1,11 @@
-"""The workloads: data, strengths, peers and targets."""
+"""The tables of workloads: data, strengths, peers and targets."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from benchmarks import data, peers
-from benchmarks.objective import lam_max
-from benchmarks.problem import Problem
-from benchmarks.processes import Solver
-
-CVXREG = Solver("cvxreg", "ours.solve")
-CVXREG_CONSTRAINED = Solver("cvxreg", "ours.constrained")
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A problem to time. ``target`` is the least ratio of the fastest accurate peer's time to cvxreg's."""
-
-    name: str
-    loss: str
-    penalty: str
-    shape: tuple[int, ...]  # (n, p), or (n,) for a signal
-    lams: tuple[float, float, int]  # a geometric grid (first, last, count), in units of `lam_max` where there is an X
-    target: float
-    peers: tuple[Solver, ...]  # the likely fastest first: it sets the others' time limit
-    _: KW_ONLY
-    tau: float = 0.5
-    density: float = 1.0
-    n_folds: int = 0
-    ours: Solver = CVXREG
-
-    def build(self, inputs: data.Inputs) -> Problem:
-        rng = np.random.default_rng(inputs.seed)
-        n, *columns = map(inputs.scaled, self.shape)
-        lams = np.geomspace(*self.lams)
-        if not columns:
-            return Problem(None, data.steps(rng, n), self.loss, self.penalty, lams)
-        X = data.design(rng, n, columns[0], self.density, inputs)
-        problem = Problem(X, data.response(rng, X, self.loss), self.loss, self.penalty, lams, self.tau, self.n_folds)
-        return replace(problem, lams=lams * lam_max(problem))
-
-    def describe(self, inputs: data.Inputs) -> str:
-        first, last, count = self.lams
-        unit = " λmax" if len(self.shape) == 2 else ""
-        parts = [
-            self.loss + (f" at {self.tau:g}" if self.loss in ("quantile", "expectile") else ""),
-            f"penalty {self.penalty}",
-            " × ".join(f"{inputs.scaled(size):,}" for size in self.shape),
-            f"density {self.density:.1%}" if self.density < 1 else "",
-            f"{self.n_folds} folds" if self.n_folds else "",
-        ]
-        if self.penalty != "none":
-            parts.append(f"λ = {first:g}{unit}" if count == 1 else f"{count} λ from {first:g} to {last:g}{unit}")
-        return ", ".join(filter(None, parts))
+from benchmarks import expressions, peers
+from benchmarks.workload import ANY, Workload, cvxreg
 
 
 def _at(lam: float) -> tuple[float, float, int]:
@@ -61,6 +14,42 @@ def _at(lam: float) -> tuple[float, float, int]:
 
 def _down_to(last: float) -> tuple[float, float, int]:
     return 1.0, last, 100
+
+
+_SHAPES = {"tall": ((5_000, 100), _down_to(0.001)), "wide": ((300, 3_000), _down_to(0.01))}
+_Expression = partial(Workload, ours=cvxreg(spelling=ANY))
+
+
+def _path(name: str, penalty: str, size: str, target: float, **options: Any) -> Workload:
+    """A least-squares path on uncentred columns, with the penalty as an expression."""
+    options = {"peers": (peers.REFERENCE,), "uncentred": True} | options
+    return _Expression(f"{name}-{size}", "squared", penalty, *_SHAPES[size], target, **options)
+
+
+def _beside_lasso(workload: Workload) -> Workload:
+    return workload.beside(
+        "the lasso", loss="squared", penalty="l1", lams=_down_to(workload.lams[1] / workload.lams[0])
+    )
+
+
+def _spelled(penalty: str, spelling: str, size: str) -> Workload:
+    # As cone programs, SLOPE and the nuclear norm are too large at these shapes.
+    references = {"slope": (peers.SLOPE_REFERENCE,), "nuclear": ()}.get(penalty, (peers.REFERENCE,))
+    options = {"ours": cvxreg("respelled", spelling=spelling), "n_outputs": 3 if penalty in ("rows", "nuclear") else 1}
+    return _path(f"spelled-{penalty}-{spelling}", penalty, size, 1.3, peers=references, **options).beside(
+        "the built-in"
+    )
+
+
+def _own_loss(loss: str, spelling: str, job: str) -> Workload:
+    name, lams = f"loss-{loss}-{spelling}-{job}", _at(0.05) if job == "fit" else _down_to(0.01)
+    options = {"ours": cvxreg(loss_spelling=spelling), "tau": 0.7, "uncentred": True}
+    return Workload(name, loss, "l1", (10_000, 50), lams, 2, (peers.REFERENCE,), **options).beside("the built-in")
+
+
+def _trend(order: int, n: int, lam: float, gaps: float = 0.0) -> Workload:
+    name = f"trend{order}-{lam}" + "-gaps" * bool(gaps)
+    return _Expression(name, "squared", f"trend{order}", (n,), _at(lam), 1, (peers.REFERENCE,), against=1.0, gaps=gaps)
 
 
 _CUSTOM_GRID = (0.6, 0.006, 50)  # the custom penalty's fit is null from about 0.6 of the lasso's lam_max
@@ -85,15 +74,72 @@ _FIT_SIZES = {
     "tall": ((20_000, 500), 0.05),
     "wide": ((500, 5_000), 0.2),
 }
+_SEMIDEFINITE = (peers.SCS, peers.CLARABEL_FAER)
+_CONSTRAINED = tuple(replace(peer, options=peer.options | {"constrained": True}) for peer in _SEMIDEFINITE)
+_BUILT_IN = ("l1", "ridge", "elastic-net", "norm", "linf", "quadratic", "group", "sparse-group", "latent", "rows")
+_BUILT_IN += ("nuclear", "slope", "tv", "fused")
+_ENTRIES = {"asymmetric": 3, "berhu": 3, "dead-zone": 3, "power": 10}
+_BLOCKS = ("l1-linf", "exclusive", "cooperative")
+_TIES = {"fused": 15, "graph": 15, "overlap": 50}  # the targets on wide data
+_TINY = {"shape": (100, 10), "lams": _at(0.1), "target": 3, "peers": _CVXPY_QDLDL, "tau": 0.7}
 
+_EXPRESSIONS = [
+    *(_spelled(name, each, size) for name in _BUILT_IN for size in _SHAPES for each in expressions.PENALTIES[name]),
+    *(_beside_lasso(_path(f"entry-{name}", name, size, most)) for name, most in _ENTRIES.items() for size in _SHAPES),
+    *(
+        _path(f"block-{name}", name, size, 4).beside("the group lasso", penalty="group")
+        for name in _BLOCKS
+        for size in _SHAPES
+    ),
+    *(
+        _own_loss(loss, spelling, job)
+        for loss, spellings in expressions.LOSSES.items()
+        for job in ("fit", "path")
+        for spelling in spellings
+    ),
+    *(_Expression(f"tiny-{loss}", loss, "custom", **_TINY) for loss in _LOSSES),
+    *(_Expression(f"tiny-{name}", "squared", name, **_TINY) for name in ("l1", "group", *_ENTRIES, *_BLOCKS, *_TIES)),
+    *(
+        Workload(f"tiny-own-{loss}", loss, "l1", **_TINY, ours=cvxreg(loss_spelling=next(iter(spellings))))
+        for loss, spellings in expressions.LOSSES.items()
+    ),
+]
+_TIED = [
+    *(_beside_lasso(_path(name, name, "tall", 25)) for name in _TIES),
+    *(_beside_lasso(_path(name, name, "wide", most)) for name, most in _TIES.items()),
+    _beside_lasso(replace(_path("rising", "custom", "wide", 15), lams=(*_CUSTOM_GRID[:2], 100))),
+    _path("slope", "slope", "wide", 2, peers=(peers.SORTEDL1,)),
+    _beside_lasso(
+        _Expression("sqrt-lasso", "sqrt", "l1", (150, 1_500), _down_to(0.01), 5, (peers.REFERENCE,), uncentred=True)
+    ),
+    *(_trend(2, 100_000, lam) for lam in (1, 50, 5_000, 500_000)),
+    *(_trend(2, 100_000, lam, gaps=0.1) for lam in (50, 5_000)),
+    *(_trend(3, 20_000, lam) for lam in (50, 5_000, 500_000)),
+    _Expression("image", "squared", "image", (256**2,), _at(1), 1, peers.PROX_TV),
+    _Expression("network", "squared", "network", (785,), _at(0.05), 1, _CVXPY_QDLDL),
+    _Expression("low-rank-sparse", "squared", "low-rank-sparse", (200, 20), _at(0.1), 1, _SEMIDEFINITE, n_outputs=10),
+    _Expression("trace-lasso", "squared", "trace", (200, 20), _at(0.2), 1, _SEMIDEFINITE),
+    *(
+        replace(
+            _path(f"lambda-max-{name}", name, size, 3), lams=_at(0.1), ours=cvxreg("lambda_max", spelling=ANY)
+        ).beside("one fit", ours=cvxreg(spelling=ANY))
+        for name in _TIES
+        for size in _SHAPES
+    ),
+    *(
+        Workload(
+            f"verify-{name}", "squared", name, shape, _at(0.1), 1 / 2, _CONSTRAINED, ours=cvxreg("verify"), n_outputs=k
+        )
+        for name, shape, k in (("nuclear", (200, 20), 20), ("slope", (200, 50), 1))
+    ),
+]
 _CUSTOM = [
-    Workload("custom-squared", "squared", "custom", (20_000, 100), _at(0.05), 150, _CVXPY),
-    Workload("custom-logistic", "logistic", "custom", (10_000, 100), _at(0.05), 150, _CVXPY),
-    Workload("custom-wide", "squared", "custom", (300, 3_000), _at(0.25), 10, _CVXPY_QDLDL),
-    Workload("custom-check", "quantile", "norm", (50_000, 20), _at(0.1), 50, _CVXPY_QDLDL, tau=0.9),
-    Workload("custom-path", "squared", "custom", (5_000, 100), _CUSTOM_GRID, 50, _CVXPY),
-    Workload("custom-cv", "squared", "custom", (20_000, 100), _CUSTOM_GRID, 1, (peers.CVXPY_DEFAULTS,), n_folds=10),
-    *(Workload(f"tiny-{loss}", loss, "custom", (100, 10), _at(0.1), 1 / 2, _CVXPY_QDLDL, tau=0.7) for loss in _LOSSES),
+    _Expression("custom-squared", "squared", "custom", (20_000, 100), _at(0.05), 150, _CVXPY),
+    _Expression("custom-logistic", "logistic", "custom", (10_000, 100), _at(0.05), 150, _CVXPY),
+    _Expression("custom-wide", "squared", "custom", (300, 3_000), _at(0.25), 10, _CVXPY_QDLDL),
+    _Expression("custom-check", "quantile", "norm", (50_000, 20), _at(0.1), 50, _CVXPY_QDLDL, tau=0.9),
+    _Expression("custom-path", "squared", "custom", (5_000, 100), _CUSTOM_GRID, 50, _CVXPY),
+    _Expression("custom-cv", "squared", "custom", (20_000, 100), _CUSTOM_GRID, 1, (peers.CVXPY_DEFAULTS,), n_folds=10),
 ]
 _PATHS = [
     Workload("lasso-path-wide", "squared", "l1", (500, 20_000), _down_to(0.01), 3, _WIDE_LASSO),
@@ -122,10 +168,10 @@ _FITS = [
             penalty,
             _FIT_SIZES[size][0],
             _at(_FIT_SIZES[size][1]),
-            1 / 3,
-            (peers.PENALIZED,),
-            ours=CVXREG_CONSTRAINED,
-        )
+            3,
+            (),
+            ours=cvxreg("constrained"),
+        ).beside("the penalized fit")
         for model, penalty in (("lasso", "l1"), ("ridge", "ridge"))
         for size in ("tall", "wide")
     ),
@@ -136,4 +182,5 @@ _FITS = [
     ),
 ]
 
-WORKLOADS = {workload.name: workload for workload in (*_CUSTOM, *_PATHS, *_FITS)}
+TABLES = {"expressions": _EXPRESSIONS, "tied": _TIED, "custom": _CUSTOM, "standard": _PATHS + _FITS}
+WORKLOADS = {workload.name: workload for table in TABLES.values() for workload in table}

@@ -1,6 +1,5 @@
 """adelie's lasso and group lasso paths. This module runs in adelie's own environment."""
 
-import os
 from typing import Any
 
 import adelie
@@ -8,10 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks.problem import Problem, Solution
-from benchmarks.solvers.common import centre, uncentre
+from benchmarks.solvers.common import THREADS, centre, uncentre
 from benchmarks.worker import Clock
-
-THREADS = int(os.environ.get("OMP_NUM_THREADS", "1"))
 
 
 def naive(problem: Problem, clock: Clock, tol: float) -> Solution:

@@ -1,11 +1,14 @@
 """Helpers that several solvers share."""
 
+import os
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from benchmarks.problem import Problem, Solution
+
+THREADS = int(os.environ.get("OMP_NUM_THREADS", "1"))
 
 
 def centre(problem: Problem) -> tuple[Any, np.ndarray, np.ndarray]:

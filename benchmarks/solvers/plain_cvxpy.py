@@ -7,6 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from benchmarks import expressions
 from benchmarks.problem import HUBER_DELTA, Problem, Solution
 from benchmarks.worker import Clock
 
@@ -16,17 +17,7 @@ TOLERANCES = {
     "SCS": ("eps_abs", "eps_rel"),
     "ECOS": ("abstol", "reltol", "feastol"),
 }
-
-
-def norm(b: cp.Expression) -> cp.Expression:
-    return cp.norm(b, 2 if b.ndim == 1 else "fro")
-
-
-def custom(b: cp.Expression) -> cp.Expression:
-    return cp.norm1(b) + 0.5 * cp.sum(cp.pos(-cp.diff(b))) + 0.5 * norm(b)
-
-
-PENALTIES = {"custom": custom, "norm": norm}
+TIGHT = {"solver": "CLARABEL"} | dict.fromkeys(TOLERANCES["CLARABEL"], 1e-9)
 
 # Each takes y, the prediction and the level, and gives n times the loss.
 SUMMED_LOSSES: dict[str, Callable[[np.ndarray, cp.Expression, float], cp.Expression]] = {
@@ -44,8 +35,13 @@ SUMMED_LOSSES: dict[str, Callable[[np.ndarray, cp.Expression, float], cp.Express
 }
 
 
-def solve(problem: Problem, clock: Clock, solver: str = "", tol: float = 0.0, method: str = "") -> Solution:
-    """One fit or a path. Against cross-validation, one fit from the middle of the grid."""
+def solve(
+    problem: Problem, clock: Clock, solver: str = "", tol: float = 0.0, method: str = "", constrained: bool = False
+) -> Solution:
+    """One fit or a path. Against cross-validation, one fit from the middle of the grid.
+
+    The constrained form gets the budget that the penalized solution spends.
+    """
     settings: dict[str, Any] = {}
     if solver:
         if solver not in cp.installed_solvers():
@@ -56,10 +52,26 @@ def solve(problem: Problem, clock: Clock, solver: str = "", tol: float = 0.0, me
     middle = len(problem.lams) // 2
     if len(problem.lams) > 1 and not problem.n_folds:
         return _parameter_loop(problem, clock, middle, settings)
+    budget = None
+    if constrained:
+        declared, _, coef = _declare(problem, problem.lams[middle])
+        declared.solve(**TIGHT)
+        budget = expressions.penalty(problem, coef)[0].value
     with clock:
-        declared, intercept, coef = _declare(problem, problem.lams[middle])
+        declared, intercept, coef = _declare(problem, problem.lams[middle], budget)
         declared.solve(**settings)
-    return Solution([intercept.value], [coef.value], middle, note="one fit" if problem.n_folds else "")
+    return Solution([intercept.value], [coef.value], [middle], note="one fit" if problem.n_folds else "")
+
+
+def reference(problem: Problem, clock: Clock) -> Solution:
+    """Tight solutions at the middle and the last strength."""
+    points, fits = sorted({len(problem.lams) // 2, len(problem.lams) - 1}), []
+    with clock:
+        for point in points:
+            declared, intercept, coef = _declare(problem, problem.lams[point])
+            declared.solve(**TIGHT)
+            fits.append((intercept.value, coef.value))
+    return Solution(*zip(*fits, strict=True), points)
 
 
 def _parameter_loop(problem: Problem, clock: Clock, first: int, settings: dict[str, Any]) -> Solution:
@@ -77,14 +89,20 @@ def _parameter_loop(problem: Problem, clock: Clock, first: int, settings: dict[s
             finished.append(time.perf_counter() - start)
     estimate = finished[0] + (len(problem.lams) - 1) * np.diff(finished).mean()
     note = f"scaled from points {first + 1} to {first + PATH_POINTS}"
-    return Solution(intercepts, coefs, first, estimate / finished[-1], note)
+    return Solution(intercepts, coefs, list(range(first, first + PATH_POINTS)), estimate / finished[-1], note)
 
 
-def _declare(problem: Problem, lam: float | cp.Parameter) -> tuple[cp.Problem, cp.Variable, cp.Variable]:
-    n, p = problem.X.shape
-    if problem.loss == "multinomial":
-        intercept, coef = cp.Variable((1, problem.n_outputs)), cp.Variable((p, problem.n_outputs))
+def _declare(
+    problem: Problem, lam: float | cp.Parameter, budget: float | None = None
+) -> tuple[cp.Problem, cp.Expression, cp.Variable]:
+    y, coef = problem.y, cp.Variable(problem.coef_shape)
+    if problem.X is None:
+        seen = ~np.isnan(y)
+        intercept, loss = cp.Constant(0.0), cp.sum_squares(y[seen] - coef[seen]) / 2
     else:
-        intercept, coef = cp.Variable(), cp.Variable(p)
-    loss = SUMMED_LOSSES[problem.loss](problem.y, problem.X @ coef + intercept, problem.tau) / n
-    return cp.Problem(cp.Minimize(loss + lam * PENALTIES[problem.penalty](coef))), intercept, coef
+        intercept = cp.Variable((1, problem.n_outputs) if coef.ndim == 2 else ())
+        loss = SUMMED_LOSSES[problem.loss](y, problem.X @ coef + intercept, problem.tau) / len(y)
+    penalty, constraints = expressions.penalty(problem, coef)
+    if budget is None:
+        return cp.Problem(cp.Minimize(loss + lam * penalty), constraints), intercept, coef
+    return cp.Problem(cp.Minimize(loss), [*constraints, penalty <= budget]), intercept, coef

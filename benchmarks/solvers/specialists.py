@@ -2,13 +2,14 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from math import isqrt
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from benchmarks.problem import L1_RATIO, Problem, Solution
-from benchmarks.solvers.common import centre, uncentre
+from benchmarks.solvers.common import THREADS, centre, uncentre
 from benchmarks.worker import Clock
 
 
@@ -42,6 +43,27 @@ def condat(problem: Problem, clock: Clock, function: str) -> Solution:
     with clock:
         signal = getattr(TVDCondat2013, function)(problem.y, problem.lams[0])
     return Solution([0.0], signal)
+
+
+def sortedl1_path(problem: Problem, clock: Clock, tol: float) -> Solution:
+    from sortedl1 import Slope
+
+    model = Slope(problem.slope_weights, fit_intercept=False, tol=tol)
+    to_the_end = {"tol_dev_change": 0.0, "tol_dev_ratio": 1.0, "max_clusters": problem.X.shape[1] + 1}
+    with clock:
+        X, y, means = centre(problem)
+        path = model.path(X, y, alphas=problem.lams, **to_the_end)
+    return uncentre(problem, means, np.reshape(path.coefs, (X.shape[1], len(problem.lams))).T)
+
+
+def prox_tv_image(problem: Problem, clock: Clock, tol: float, method: str) -> Solution:
+    """prox-tv takes a number of iterations and no tolerance, so each decade stands for half as many again."""
+    import prox_tv
+
+    image, iterations = problem.y.reshape(isqrt(len(problem.y)), -1), round(10 * 1.5 ** -np.log10(tol))
+    with clock:
+        smooth = prox_tv.tv1_2d(image, problem.lams[0], n_threads=THREADS, max_iters=iterations, method=method)
+    return Solution([0.0], smooth.ravel(), note=f"{iterations} iterations")
 
 
 def _skglm_path(problem: Problem, clock: Any, tol: float) -> Solution:

@@ -75,7 +75,7 @@ serve <- function(request) {
   if (request$save) {
     for (name in c("intercepts", "coefs")) writeBin(as.double(solution[[name]]), file.path(request$folder, name))
   }
-  reply(first = 0, scale = 1, note = solution$note)
+  reply(scale = 1, excused = 0, note = solution$note)
 }
 
 problem <- NULL

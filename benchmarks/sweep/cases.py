@@ -10,8 +10,8 @@ import pandas as pd
 
 import cvxreg as cr
 from benchmarks import data
+from benchmarks.expressions import custom
 from benchmarks.solvers.ours import LOSSES
-from benchmarks.solvers.plain_cvxpy import PENALTIES as CUSTOM
 
 POINTS, FOLDS = 10, 3
 SHAPES = {  # rows, columns, density, correlation
@@ -44,7 +44,7 @@ PENALTIES: dict[str, Callable[[int], Any]] = {
     "sorted": lambda p: cr.SortedL1(),
     "nuclear": lambda p: cr.Nuclear(),
     "quadratic": lambda p: cr.Quadratic(cr.TotalVariation().differences(p).T @ cr.TotalVariation().differences(p)),
-    "custom": lambda p: cr.CustomPenalty(CUSTOM["custom"]),
+    "custom": lambda p: cr.CustomPenalty(custom),
 }
 INTERFACES = ("fit", "fit", "fit", "path", "cross_validate", "verify_equivalence", "predict", "formula", "estimator")
 
@@ -122,13 +122,10 @@ class Large:
         """Make the data and the model."""
         rng, X = np.random.default_rng(7), None
         if self.name == "trend-100000":
-            y = np.cumsum(data.steps(rng, 100_000)) / 300 + rng.standard_normal(100_000)
+            y = data.trend(rng, 100_000)
             model = cr.signal_model(cr.TotalVariation(order=2), 1000.0)
         elif self.name == "image-256":
-            pixel = np.arange(256**2).reshape(256, 256)
-            pairs = [(pixel[:, :-1], pixel[:, 1:]), (pixel[:-1], pixel[1:])]
-            edges = np.vstack([np.column_stack([one.ravel(), other.ravel()]) for one, other in pairs])
-            y = np.kron(rng.standard_normal((8, 8)), np.ones((32, 32))).ravel() + rng.standard_normal(256**2)
+            y, edges = data.image(rng, 256**2)
             model = cr.signal_model(cr.TotalVariation(edges=edges), 1.0)
         else:
             X = data.design(rng, 300, 20_002, 1.0, data.Inputs())
