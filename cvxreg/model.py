@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cvxreg.data.counts import are_counts
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError
 from cvxreg.inference.sandwich import with_sandwich
@@ -37,6 +38,7 @@ class Model(Specification):
         y: Any = None,
         *,
         sample_weight: Any = None,
+        frequency_weights: bool = False,
         offset: Any = None,
         data: Any = None,
         solver: str = "auto",
@@ -46,10 +48,11 @@ class Model(Specification):
 
         `solver` is "auto", one of cvxreg's own such as "cd", or the name of an installed CVXPY solver. `tol` is the
         largest optimality residual accepted, 1e-8 by default. Raises `SolverError` rather than return a doubtful fit.
+        Standard errors take a row as one observation, unless `frequency_weights` says that the weights count rows.
         """
         problem = set_up(*self._meet(X, y, sample_weight, offset, data), many=False)
         fit = solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
-        return with_sandwich(fit, problem.rows, lambda: problem.gram_moments)
+        return with_sandwich(fit, problem.rows, lambda: problem.gram_moments, are_counts(frequency_weights))
 
     def path(
         self,

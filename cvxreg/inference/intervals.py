@@ -1,12 +1,14 @@
 """Prediction intervals from two quantile fits, calibrated as in Romano, Patterson and Candes (2019, Theorem 2)."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil
 from typing import Any
 
 import numpy as np
 
 from cvxreg.data import inputs
+from cvxreg.data.counts import are_counts, draw_counts, whole_counts
 from cvxreg.data.dataset import resolve
 from cvxreg.data.streaming.chunks import is_lazy
 from cvxreg.errors import InputError
@@ -33,7 +35,7 @@ class PredictionInterval(Displayed):
     shifts: tuple[float, float]
     """What calibration adds to the lower and to the upper quantile."""
     n_calibration: int
-    """How many rows were held out: 0 for a raw interval."""
+    """How many observations were held out: 0 for a raw interval."""
 
     @property
     def coverage(self) -> float:
@@ -73,6 +75,7 @@ def prediction_interval(
     method: str = "conformal",
     calibration: Any = None,
     sample_weight: Any = None,
+    frequency_weights: bool = False,
     offset: Any = None,
     data: Any = None,
     seed: Any = 0,
@@ -82,12 +85,14 @@ def prediction_interval(
     `coverage=0.9` instead refits the model at the two levels with equal tails. "conformal" fits on some rows and moves
     each end by what the others show, so that for exchangeable rows neither tail is exceeded on average. "raw" uses the
     quantiles of a fit to all rows. `calibration` is the fraction to hold out at random, by default a quarter or as
-    many as the tails need up to half; or the positions or mask of those rows.
+    many as the tails need up to half; or the positions or mask of those rows. With `frequency_weights`, the fraction
+    is one of the observations that the rows stand for.
     """
     if method not in ("conformal", "raw"):
         raise InputError(f'method is {method!r}, but must be "conformal" or "raw".')
     model, tails = _two_levels(model, coverage)
-    given = {"sample_weight": sample_weight, "offset": offset} | ({} if data is None else {"data": data})
+    counted = {"frequency_weights": True} if are_counts(frequency_weights) else {}
+    given = {"sample_weight": sample_weight, "offset": offset} | counted | ({} if data is None else {"data": data})
     if method == "raw":
         if calibration is not None:
             raise InputError('calibration is given, but method="raw" holds out no rows. Remove one of them.')
@@ -101,10 +106,16 @@ def prediction_interval(
     values = inputs.per_row(values, "y", raw.shape[0] if getattr(raw, "shape", ()) else None)
     weight = None if weight is None else inputs.as_weights(weight, len(values))
     shift = None if shift is None else inputs.as_offset(shift, len(values))
-    train, held = _split(np.ones(len(values), bool) if weight is None else weight > 0, calibration, min(tails), seed)
-    rest = {"sample_weight": take_rows(weight, train), "offset": take_rows(shift, train)}
+    counts = np.ones(len(values), int) if weight is None else whole_counts(weight) if counted else 1 * (weight > 0)
+    out = _held_out(counts, calibration, min(tails), seed)
+    train, held = np.flatnonzero(counts - out), np.flatnonzero(out)
+    each = np.ones(len(values)) if weight is None else weight / counts.clip(1)
+    rest = {
+        "sample_weight": None if weight is None else (each * (counts - out))[train],
+        "offset": take_rows(shift, train),
+    }
     try:
-        fit = model.fit(take_rows(table, train), values[train], **rest)
+        fit = model.fit(take_rows(table, train), values[train], **rest, **counted)
         lower, upper = _outer(fit, take_rows(raw, held), take_rows(shift, held)).T
     except InputError:
         # All rows fail in the same way, and then the message counts rows as the caller does.
@@ -112,9 +123,9 @@ def prediction_interval(
         raise
     if isinstance(offset, str):
         fit = replace(fit, context=replace(fit.context, columns=replace(fit.context.columns, offset=offset)))
-    weight = np.ones(len(held)) if weight is None else weight[held]
-    shifts = -_margin(lower - values[held], weight, tails[0]), _margin(values[held] - upper, weight, tails[1])
-    return PredictionInterval(fit, tails, shifts, len(held))
+    margin = partial(_margin, (each * out)[held], int(out.sum()))
+    shifts = -margin(lower - values[held], tails[0]), margin(values[held] - upper, tails[1])
+    return PredictionInterval(fit, tails, shifts, int(out.sum()))
 
 
 def _two_levels(model: Any, coverage: float | None) -> tuple[Any, tuple[float, float]]:
@@ -130,30 +141,33 @@ def _two_levels(model: Any, coverage: float | None) -> tuple[Any, tuple[float, f
     return model, (float(levels().min()), round(1 - float(levels().max()), 15))
 
 
-def _split(present: Array, calibration: Any, tail: float, seed: Any) -> tuple[Array, Array]:
-    """The positions of the rows to fit, and of those to hold out."""
-    rows, needed = np.flatnonzero(present), ceil(1 / tail - 1 - ROUNDING)
+def _held_out(counts: Array, calibration: Any, tail: float, seed: Any) -> Array:
+    """How many of each row's observations to hold out."""
+    n, needed, out = int(counts.sum()), ceil(1 / tail - 1 - ROUNDING), np.zeros_like(counts)
     if np.ndim(calibration):
         try:
-            held = np.intersect1d(np.arange(len(present))[np.asarray(calibration)], rows)
+            out[np.asarray(calibration)] = counts[np.asarray(calibration)]
         except IndexError:
-            raise InputError(f"calibration must be positions among the {len(present)} rows, or a mask.") from None
+            raise InputError(f"calibration must be positions among the {len(counts)} rows, or a mask.") from None
     else:
         if calibration is not None and not 0 < number(calibration, "calibration") < 1:
             raise InputError(f"calibration is {calibration}, but a fraction must lie strictly between 0 and 1.")
-        count = round(len(rows) * (calibration or HELD_OUT))
-        count = count if calibration else max(count, min(needed, len(rows) // 2))
-        held = np.sort(generator(seed).permutation(rows)[:count])
-    if not needed <= len(held) < len(rows):
+        size = round(n * (calibration or HELD_OUT))
+        size = size if calibration else max(size, min(needed, n // 2))
+        if counts.max() > 1:
+            out = draw_counts(counts, size, generator(seed))
+        else:
+            out[generator(seed).permutation(np.flatnonzero(counts))[:size]] = 1
+    if not needed <= out.sum() < n:
         raise InputError(
-            f"A tail of {tail:g} needs {needed} calibration rows and others to fit, but {len(held)} of {len(rows)} "
+            f"A tail of {tail:g} needs {needed} calibration rows and others to fit, but {out.sum()} of {n} "
             'are held out. Change calibration, ask for less coverage, or use method="raw".'
         )
-    return np.setdiff1d(rows, held), held
+    return out
 
 
-def _margin(excess: Array, weight: Array, tail: float) -> float:
-    """What a new row's excess passes with probability at most `tail`. The new row counts with the mean weight."""
+def _margin(weight: Array, n: int, excess: Array, tail: float) -> float:
+    """What a new row's excess passes with probability at most `tail`. It counts as the mean of the n observations."""
     order = excess.argsort()
-    rank = np.cumsum(weight[order] / weight.mean()).searchsorted((len(excess) + 1) * (1 - tail) - ROUNDING)
+    rank = np.cumsum(weight[order] / (weight.sum() / n)).searchsorted((n + 1) * (1 - tail) - ROUNDING)
     return float(excess[order.take(rank, mode="clip")])

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from cvxreg.data import inputs
+from cvxreg.data.counts import are_counts, by_outcome
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError, UnboundedError
+from cvxreg.inference.observed import cluster_index, rows_of
 from cvxreg.model import Model
 from cvxreg.results import Fit
 from cvxreg.results.inference import Inference, tail_of
 from cvxreg.results.prediction import linear_predictor
 from cvxreg.results.table import Displayed, Table
-from cvxreg.selection.sample import Sample, generator, in_parallel
+from cvxreg.selection.refit import Refit
+from cvxreg.selection.sample import Sample, aligned_groups, generator, in_parallel
 from cvxreg.smooth.additive import Additive
-from cvxreg.smooth.terms import loss_scale, loss_term
 from cvxreg.support.arguments import whole_number
 from cvxreg.support.arrays import Array
 
@@ -66,30 +67,38 @@ def bootstrap(
     *,
     n_resamples: int = 200,
     method: str = "pairs",
+    groups: Any = None,
     sample_weight: Any = None,
+    frequency_weights: bool = False,
     offset: Any = None,
     data: Any = None,
     seed: Any = 0,
     n_jobs: int | None = None,
 ) -> Bootstrap:
-    """Refit a `Model`, an `Additive` or a `Fit` on resamples of its rows, with lambda and any bases held fixed.
+    """Fit a model, a refit or the model of a `Fit` to resamples of its rows, with lambda and any bases held fixed.
 
-    "pairs" draws rows with replacement. "exponential" gives every row a random positive weight instead, so that rare
-    dummies and classes are never lost. Sample weights count as repeats. The work runs through joblib, on the backend
-    of any enclosing `joblib.parallel_config`, and the result depends on `seed` alone.
+    "pairs" draws rows with replacement, or whole clusters if `groups` labels them. "exponential" gives each a random
+    positive weight instead, so that rare dummies and classes are never lost. A row keeps its weight, unless
+    `frequency_weights` makes that a count of observations, which are then drawn singly. `relax`, `adaptive`, `scad`
+    and `mcp` select anew in each resample. The work runs through joblib, on the backend of any enclosing
+    `joblib.parallel_config`, and the result depends on `seed` alone.
     """
     whole_number(n_resamples, "n_resamples", 2)
     if method not in ("pairs", "exponential"):
         raise InputError(f'method is {method!r}, but must be "pairs" or "exponential".')
+    counted, groups = are_counts(frequency_weights), aligned_groups(groups, X, y, data)
     fit, dataset = _fitted(model, X, y, sample_weight, offset, data)
-    block, n = dataset.rows.collect("the bootstrap").weighted_only(), fit.context.total_weight
+    block, n = dataset.rows.collect("the bootstrap"), fit.context.total_weight if counted else fit.context.n_rows
+    clusters = None if groups is None else cluster_index(groups, block.weight_or_ones > 0)[block.weight_or_ones > 0]
+    counted = counted and clusters is None
+    block = (by_outcome(block) if counted and dataset.proportions else block).weighted_only()
     if n < 2 or (fit.is_free and n <= len(fit.parameters)):
-        raise InputError(f"There are {n:g} rows, with sample_weight counted as repeats: too few to resample.")
+        raise InputError(f"There are {n:g} observations for {len(fit.parameters)} coefficients: too few to resample.")
     if fit.is_free and fit.rank is not None and fit.rank < len(fit.parameters):
         raise InputError("X is rank deficient, so its coefficients have no standard errors. Drop redundant columns.")
     # Every task gets this one object, so that joblib's Dask backend scatters it once.
-    sample = Sample(replace(dataset, rows=block, moments=None))
-    jobs = ((fit.model, method, fit.is_free and fit.rank, rng) for rng in generator(seed).spawn(n_resamples))
+    sample = _Resampled(replace(dataset, rows=block, moments=None), method, counted, clusters)
+    jobs = ((fit.refit or fit.model, fit.is_free and fit.rank, rng) for rng in generator(seed).spawn(n_resamples))
     results = in_parallel(_refit, sample, jobs, n_resamples, n_jobs, "resample")
     replicates, redrawn = zip(*results, strict=True)
     notes = [f"{sum(redrawn)} resamples left a coefficient undetermined, and were drawn again."] * any(redrawn)
@@ -101,50 +110,40 @@ def bootstrap(
 
 def _fitted(model: Any, X: Any, y: Any, weight: Any, offset: Any, data: Any) -> tuple[Fit, Dataset]:
     """The fit to all rows, and those rows on its columns."""
+    if isinstance(model, Fit):
+        return model, rows_of(model, X, y, weight, offset, data)
     if isinstance(model, Additive):
         model, dataset = model.expand(X, y, sample_weight=weight, offset=offset)
-        return model.fit(dataset), dataset
-    if isinstance(model, Model):
+    elif isinstance(model, Model | Refit):
         dataset = prepare(model.loss, X, y, weight, offset, data, model.intercept)
-        return model.fit(dataset), dataset
-    if not isinstance(model, Fit):
-        raise InputError(f"model must be a Model, an Additive or a Fit, not {type(model).__name__}.")
-    fit, columns = model, model.context.columns
-    if columns.encode is not None and not isinstance(X, str):
-        inputs.require_aligned(X=X, y=y, sample_weight=weight, offset=offset)
-        dataset = replace(prepare(fit.model.loss, columns.encode(X), y, weight, offset), columns=columns)
     else:
-        if columns.names and set(getattr(X, "columns", ())) >= set(columns.names):
-            X = X[list(columns.names)]
-        dataset = prepare(fit.model.loss, X, y, weight, offset, data, fit.model.intercept)
-    if not _reproduces(fit, dataset):
-        raise InputError("The fit was made on other data. Give the same X, y, sample_weight and offset.")
-    return fit, dataset
+        raise InputError(f"model must be a Model, an Additive, a refit or a Fit, not {type(model).__name__}.")
+    return model.fit(dataset), dataset
 
 
-def _reproduces(fit: Fit, dataset: Dataset) -> bool:
-    """Whether the fit has its own loss on these rows."""
-    block, loss = dataset.rows.collect("the bootstrap").weighted_only(), fit.model.loss
-    if dataset.shape != fit.coef.shape:
-        return False
-    inputs.require_finite(block.X, dataset.columns)
-    eta = block.linear_predictor(fit.coef, fit.intercept)
-    spread, curvature = loss_scale(loss, block)
-    found = loss_term(loss, eta, block.y, block.weight_or_ones)
-    return bool(np.isclose(found, fit.loss_value, rtol=1e-6, atol=1e-6 * curvature * spread**2))
+@dataclass(frozen=True, eq=False)
+class _Resampled(Sample):
+    """Rows of positive weight, and how they are drawn."""
+
+    method: str
+    counted: bool
+    clusters: Array | None
+
+    def draw(self, rng: np.random.Generator) -> Dataset:
+        """The rows with the weights of one resample."""
+        block = self.data.rows.collect("")
+        weight = block.weight_or_ones
+        units = np.arange(len(weight)) if self.clusters is None else self.clusters
+        sizes = weight if self.counted else np.ones(units.max() + 1)
+        drawn = rng.multinomial(round(sizes.sum()), sizes / sizes.sum()) if self.method == "pairs" else rng.gamma(sizes)
+        return replace(self.data, rows=replace(block, weight=weight * (drawn / sizes)[units]))
 
 
-def _refit(sample: Sample, model: Model, method: str, rank: int | None, rng: np.random.Generator) -> tuple[Array, int]:
+def _refit(sample: _Resampled, model: Any, rank: int | None, rng: np.random.Generator) -> tuple[Array, int]:
     """The estimates on one resample, and how many were discarded before it."""
-    block = sample.data.rows.collect("")
-    weight = block.weight_or_ones
     for discarded in range(MOST_DRAWS):
-        if method == "pairs":
-            counts = rng.multinomial(round(weight.sum()), weight / weight.sum()).astype(float)
-        else:
-            counts = rng.gamma(weight)
         try:
-            fit = model.fit(replace(sample.data, rows=replace(block, weight=counts)))
+            fit = model.fit(sample.draw(rng))
         except UnboundedError:
             continue
         if not rank or fit.rank == rank:

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import ndtri
 
-from cvxreg.data.moments import Moments
+from cvxreg.data.counts import with_weights_over
+from cvxreg.data.moments import Moments, block_moments, merge
 from cvxreg.data.rows import Block, Rows
 from cvxreg.data.spread import robust_spreads
 from cvxreg.results.fit import Fit
@@ -31,7 +32,7 @@ class _Unavailable(Exception):
     """Why this fit has no standard errors."""
 
 
-def with_sandwich(fit: Fit, rows: Rows, moments: Callable[[], Moments]) -> Fit:
+def with_sandwich(fit: Fit, rows: Rows, moments: Callable[[], Moments], counted: bool = False) -> Fit:
     """The fit with its `inference`, if its loss estimates quantiles and nothing shrinks it; or with the reason why not.
 
     `rows` have positive weights and no offset. `moments` gives theirs, with the Gram matrix.
@@ -40,21 +41,27 @@ def with_sandwich(fit: Fit, rows: Rows, moments: Callable[[], Moments]) -> Fit:
     if levels is None or not fit.is_free:
         return fit
     try:
-        return replace(fit, inference=_sandwich(fit, levels(), rows, moments))
+        return replace(fit, inference=_sandwich(fit, levels(), rows, moments, counted))
     except _Unavailable as reason:
         return replace(fit, notes=(f"No standard errors: {reason}.",))
 
 
-def _sandwich(fit: Fit, levels: Array, rows: Rows, measure: Callable[[], Moments]) -> Sandwich:
-    p, n, intercept = len(fit.coef), fit.context.total_weight, bool(fit.model.intercept)
+def _sandwich(fit: Fit, levels: Array, rows: Rows, measure: Callable[[], Moments], counted: bool) -> Sandwich:
+    p, intercept = len(fit.coef), bool(fit.model.intercept)
+    n = fit.context.total_weight if counted else fit.context.n_rows
     size = p + intercept
     if len(levels) * size**2 > MOST_ENTRIES:
         raise _Unavailable("X has too many columns for a covariance matrix. Use cvxreg.bootstrap")
     if min(n, fit.context.n_rows) <= size:
-        raise _Unavailable(f"{size} coefficients need more rows than that, with weights counted as repeats")
+        raise _Unavailable(f"{size} coefficients need more rows than that")
     if fit.rank is not None and fit.rank < size:
         raise _Unavailable("X is rank deficient, so the coefficients are not identified. Drop the redundant columns")
-    moments = measure()
+    moments, mass_of_meat = measure(), n
+    if not counted and (not isinstance(rows, Block) or rows.weight is not None):
+        rows = rows.transform(partial(with_weights_over, fit.context.total_weight / n))
+        squared = rows.transform(lambda block: replace(block, weight=block.weight_or_ones**2))
+        moments = squared.reduce(partial(block_moments, gram=True), merge)
+        mass_of_meat = moments.weight
     assert moments.gram is not None
     mean, gram = moments.mean[:p], moments.gram[:p, :p]
     rows = rows.transform(partial(_with_residuals, fit.coef.reshape(p, -1).T, np.reshape(fit.intercept, (-1, 1))))
@@ -64,17 +71,17 @@ def _sandwich(fit: Fit, levels: Array, rows: Rows, measure: Callable[[], Moments
     origin = mean * moments.far[:p] * intercept
     widths = spreads * [_bandwidth(level, n) for level in levels]
     masses, sums, products = rows.total(partial(_kernel_products, widths, origin))
-    root = _cholesky(gram if intercept else gram + n * mean * mean[:, None])
+    root = _cholesky(gram if intercept else gram + mass_of_meat * mean * mean[:, None])
     factors = np.zeros((len(levels), size, size))
     for factor, mass, total, product in zip(factors, masses, sums, products, strict=True):
         if intercept:
             # About the density-weighted mean of the columns, H has no entries between the intercept and the slopes.
             centre = total / mass
             product = product - total * centre[:, None]
-            right = np.column_stack([np.sqrt(n) * (mean - origin - centre), root])
+            right = np.column_stack([np.sqrt(mass_of_meat) * (mean - origin - centre), root])
             factor[1:] = lapack.dpotrs(_cholesky(product), right, lower=True)[0]
             factor[0] = -(origin + centre) @ factor[1:]
-            factor[0, 0] += np.sqrt(n) / mass
+            factor[0, 0] += np.sqrt(mass_of_meat) / mass
         else:
             factor[:] = lapack.dpotrs(_cholesky(product), root, lower=True)[0]
     few = n * np.minimum(levels, 1 - levels).min() < FEW_BEYOND * size

@@ -75,6 +75,8 @@ class Fit(ReadOnlyArrays, Displayed):
     inference: Inference | None = None
     """Sandwich standard errors, intervals and tests, for an unpenalized and unconstrained quantile fit."""
     notes: tuple[str, ...] = ()
+    refit: Any = None
+    """The result of `relax`, `adaptive`, `scad` or `mcp` that chose `model`, if one did. A bootstrap repeats it."""
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
@@ -98,10 +100,10 @@ class Fit(ReadOnlyArrays, Displayed):
 
     @property
     def is_free(self) -> bool:
-        """Whether the loss alone determined the fit, with no penalty or constraint at work."""
+        """Whether the loss alone determined the fit, with no penalty, constraint or selection at work."""
         moving, fixed = self.model.terms
         idle = moving is None or (self.lam == 0 and moving.nonnegative)
-        return idle and fixed is None and not self.model.constraints
+        return idle and fixed is None and not self.model.constraints and self.refit is None
 
     @cached_property
     def latent(self) -> Array | None:
@@ -157,7 +159,7 @@ class Fit(ReadOnlyArrays, Displayed):
         header, rows = inference.grid(["(intercept)"] * self.model.intercept + list(map(str, names)), outputs, level)
         facts, notes = [*table.facts, ("standard errors", inference.method)], list(inference.notes)
         if inference.n != self.context.n_rows:
-            notes.append(f"Weights count as repeats, so the standard errors are those of {inference.n:.10g} rows.")
+            notes.append(f"The weights are counts, so the standard errors are those of {inference.n:.10g} rows.")
         if inference.testable and len(outputs) > 1 and self.model.loss.quantile_levels:
             try:
                 facts.append(("equal slopes (Wald)", str(inference.equal_slopes())))

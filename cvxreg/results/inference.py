@@ -40,7 +40,7 @@ class Inference(ReadOnlyArrays):
     """The intercept, if there is one, and then the coefficients: shape (q,) or (q, K)."""
     intercept: bool
     n: float
-    """The number of rows, with weights counted as repeats."""
+    """The number of observations: the rows, or under `frequency_weights` the sum of the weights."""
     testable: bool
     """Whether p-values mean anything. They do not after a penalty or constraint."""
     notes: tuple[str, ...]

@@ -39,6 +39,8 @@ class Path(ReadOnlyArrays, Displayed):
     routes: Sequence[str]
     polished: Array
     rank: int | None
+    refit: Any = None
+    """What chose `model`: see `Fit.refit`."""
 
     @property
     def lams(self) -> Array:
@@ -91,6 +93,7 @@ class Path(ReadOnlyArrays, Displayed):
             bool(self.polished[index]),
             self.rank if lam == 0 or self.model.penalty is None else None,
             self.context,
+            refit=self.refit and self.refit.replace(lam=lam),
         )
 
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, ndtri
 
+from cvxreg.data.counts import are_counts
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
@@ -74,35 +75,42 @@ def information_criteria(
     noise_variance: float | None = None,
     gamma: float = 1.0,
     sample_weight: Any = None,
+    frequency_weights: bool = False,
     offset: Any = None,
     data: Any = None,
 ) -> Criteria:
     """AIC, BIC and Chen and Chen's extended BIC of a `Path` or `Fit`, given the data that it was fitted to.
 
     With k degrees of freedom, they add 2k, k log n, and k log n + 2 `gamma` log C(p, df) to -2 log-likelihood.
-    Weights count as repeats. Under squared loss, `noise_variance` is estimated from residuals unless it is given.
+    A row is one observation, unless `frequency_weights` makes the weights counts. Under squared loss,
+    `noise_variance` is estimated from residuals unless it is given.
     """
     dataset = fitted_data(result, X, y, sample_weight, offset, data)
     fits: Any = result if isinstance(result, Path) else [result]
-    loss, n, size = result.model.loss, result.context.total_weight, fits[0].coef.size
+    loss, size, counted = result.model.loss, fits[0].coef.size, are_counts(frequency_weights)
+    weight = result.context.total_weight
+    n = weight if counted else result.context.n_rows
     number(gamma, "gamma", least=0)
     if not (loss.is_squares or loss.log_normalizer or loss.quantile_levels):
         raise InputError(f"{loss!r} is not a log-likelihood, so it has no AIC. Choose lambda with cross_validate.")
     if noise_variance is not None and (not loss.is_squares or number(noise_variance, "noise_variance") <= 0):
         raise InputError(f"noise_variance is {noise_variance}, but must be positive, and is for squared loss only.")
     if n < 3:
-        raise InputError(f"Weights count as repeats here, but these rows have a total weight of {n:g}. Scale it up.")
+        raise InputError(f"There are {n:g} observations, but information criteria need at least 3.")
     df, width = count_freedom(result, dataset), size // dataset.columns.count
-    total = np.array([fit.loss_value for fit in fits]) / (loss.factor * loss.row_weight(n))
-    notes = [f"Weights count as repeats, so n is {n:.10g}."] * (n != result.context.n_rows)
+    # The weights of proportions are trials, which belong to a row's likelihood. Any others are scaled to sum to n.
+    unit = 1.0 if dataset.proportions else weight / n
+    total = np.array([fit.loss_value for fit in fits]) / (loss.factor * loss.row_weight(weight) * unit)
+    notes = [f"The weights are counts, so n is {n:.10g}."] * (n != result.context.n_rows)
     judged = ~np.isnan(df)
     if loss.is_squares:
         if noise_variance is None:
-            noise_variance, source = _noise_variance(fits[0], dataset)
+            noise_variance, source = _noise_variance(fits[0], dataset, n)
             notes.append(f"The noise variance comes from {source}.")
         deviance = 2 * total / noise_variance + n * width * np.log(2 * np.pi * noise_variance)
     elif loss.log_normalizer:
-        deviance = 2 * (total + dataset.rows.total(partial(_normalizer, loss))[0])
+        normalizer = _orderings if dataset.proportions and not counted else partial(_normalizer, loss)
+        deviance = 2 * (total + dataset.rows.total(normalizer)[0] / unit)
     else:
         # The asymmetric Laplace likelihood at its best scale, which grows without limit as the fit interpolates.
         levels, judged = np.atleast_1d(loss.quantile_levels()), judged & (df <= n * width / 2) & (total > 0)
@@ -123,12 +131,18 @@ def _normalizer(loss: Loss, block: Block) -> tuple[float]:
     return (block.weigh(loss.log_normalizer(block.y)).sum(),)
 
 
-def _noise_variance(fit: Fit, data: Dataset) -> tuple[float, str]:
+def _orderings(block: Block) -> tuple[float]:
+    """Minus the logarithm of the binomial coefficients, which a row's successes have and single trials lack."""
+    trials, y = block.weight_or_ones, block.y
+    return ((gammaln(trials * y + 1) + gammaln(trials * (1 - y) + 1) - gammaln(trials + 1)).sum(),)
+
+
+def _noise_variance(fit: Fit, data: Dataset, n: float) -> tuple[float, str]:
     """An estimate that is the same for every point of the path, and its source."""
-    n, width = fit.context.total_weight, fit.coef.size // len(fit.coef)
+    width = fit.coef.size // len(fit.coef)
     if data.is_signal:
         block = data.rows.collect("").weighted_only().offset_removed()
-        weight = block.weight_or_ones
+        weight = block.weight_or_ones * n / fit.context.total_weight
         steps = np.diff(block.y, axis=0).T / np.sqrt(1 / weight[1:] + 1 / weight[:-1])
         variance = (np.median(np.abs(steps - np.median(steps))) / ndtri(0.75)) ** 2
         source = "the median absolute deviation of the signal's differences"

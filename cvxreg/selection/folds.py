@@ -10,8 +10,10 @@ import scipy.sparse as sp
 from cvxreg.data.folds import Select, Subset, total_weight
 from cvxreg.data.moments import Moments, block_moments, merge
 from cvxreg.data.rows import Block, chain, combine_some
+from cvxreg.data.validated import Dataset, Unbuilt
 from cvxreg.errors import InputError
 from cvxreg.parts.losses import Loss
+from cvxreg.selection.counted import narrowed
 from cvxreg.selection.refit import Unfinished
 from cvxreg.selection.sample import RawSample, Sample, in_parallel
 from cvxreg.selection.scoring import Scoring
@@ -30,6 +32,7 @@ class Folds:
 
     def __init__(self, sample: Sample, splits: Splits, loss: Loss, n_jobs: int | None) -> None:
         self.sample, self.splits, self.n_jobs = sample, splits, n_jobs
+        self.n_folds = splits.count
         self.parts: list[Moments] | None = None
         if loss.is_squares and splits.partition and _moments_pay(sample, splits.count):
             require_memory(8.0 * (splits.count + 6) * sample.data.columns.count**2, "The folds' Gram matrices")
@@ -101,11 +104,12 @@ def fit_subset(
     sample: Sample, model: Any, select: Select, options: dict[str, Any], moments: Moments | None = None
 ) -> Any:
     """The path on the selected rows. A summed loss is scaled up to all rows, so that each lambda keeps its meaning."""
-    arguments, loss = sample.arguments(select, moments), model.loss
+    some, loss = narrowed(sample, select), model.loss
+    arguments = some.arguments(select, moments)
     if loss.reduction == "sum":
-        rows, known = sample.data.rows, sample.data.moments
-        whole = rows.total(total_weight)[0] if known is None else known.weight
-        part = Subset(rows, select).total(total_weight)[0] if moments is None else moments.weight
+        known = sample.data.moments
+        whole = sample.data.rows.total(total_weight)[0] if known is None else known.weight
+        part = Subset(some.data.rows, select).total(total_weight)[0] if moments is None else moments.weight
         if isinstance(sample, RawSample):
             weight = arguments["sample_weight"]
             arguments["sample_weight"] = whole / part * (1.0 if weight is None else np.asarray(weight, float))
@@ -139,17 +143,34 @@ def _score_fold(
 def _score_path(sample: Sample, path: Any, scoring: Scoring, held: Select, test: Moments | None) -> tuple[Array, float]:
     if scoring.is_squares and test is not None and (squares := _squares(path, test)) is not None:
         return scoring.finish(squares / (2 * test.weight)), test.weight
+    sample = narrowed(sample, held)
     if scoring.whole is None:
-        sums, weights = zip(*sample.predictions(path, held, partial(_sums, scoring.per_row)), strict=True)
+        sums, weights = zip(*sample.predictions(path, held, partial(_sums, scoring)), strict=True)
         return scoring.finish(np.sum(sums, 0) / sum(weights)), sum(weights)
     etas, ys, ws = zip(*sample.predictions(path, held, lambda block, etas: (etas, block.y, block.weight)), strict=True)
-    y, weight = np.concatenate(ys), None if ws[0] is None else np.concatenate(ws)
-    scores = [float(scoring.whole(eta, y, weight)) for eta in np.concatenate(etas, axis=1)]
+    X, y, weight = _columns_of(sample, held), np.concatenate(ys), None if ws[0] is None else np.concatenate(ws)
+    scores = [scoring.whole(fit, X, eta, y, weight) for fit, eta in zip(path, np.hstack(etas), strict=True)]
     return np.array(scores), len(y) if weight is None else weight.sum()
 
 
-def _sums(per_row: Any, block: Block, etas: Array) -> tuple[Array, float]:
-    return np.array([block.weigh(per_row(eta, block.y)).sum() for eta in etas]), block.total_weight
+def _sums(scoring: Any, block: Block, etas: Array) -> tuple[Array, float]:
+    least = 0.0 if scoring.least is None else scoring.least(block.y)
+    return np.array([block.weigh(scoring.per_row(eta, block.y) - least).sum() for eta in etas]), block.total_weight
+
+
+def _columns_of(sample: Sample, select: Select) -> Any:
+    """The selected rows of X as `predict` takes them, or None if they are streamed."""
+    if sample.data.block is None:
+        return None
+    X = sample.arguments(select)["X"]
+    if not isinstance(X, Dataset):
+        return X.frame if isinstance(X, Unbuilt) else X
+    matrix = X.rows.collect("").X.matrix
+    if X.columns.names is None or sp.issparse(matrix):
+        return matrix
+    import pandas as pd
+
+    return pd.DataFrame(matrix, columns=list(X.columns.names))
 
 
 def _squares(path: Any, test: Moments) -> Array | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cvxreg.data.counts import are_counts, whole_counts
 from cvxreg.errors import InputError
 from cvxreg.model import Model
 from cvxreg.selection.results import CrossValidation
@@ -14,6 +15,7 @@ from cvxreg.selection.scoring import Scoring, make_scoring
 from cvxreg.selection.tuning import tune
 from cvxreg.support.arrays import Array
 
+PURPOSE = "Exact leave-one-out"
 LEAST_ROOM = 1e-11
 """One minus a row's leverage is rounding noise below this."""
 
@@ -27,6 +29,7 @@ def leave_one_out(
     scoring: Any = None,
     refit: str | None = "min",
     sample_weight: Any = None,
+    frequency_weights: bool = False,
     offset: Any = None,
     data: Any = None,
     **options: Any,
@@ -34,7 +37,8 @@ def leave_one_out(
     """What `cross_validate` gives with one fold per row, for squared loss and a quadratic penalty, without refitting.
 
     The scales of `standardize` and the bases of a formula, which do not depend on y, are learned once from all rows.
-    `scoring` must be a mean over rows: a loss, "mse" or "mae". Other `options` are those of `Model.path`.
+    `scoring` must be a mean over rows: a loss, "mse" or "mae". With `frequency_weights`, one of a row's observations
+    is left out at a time. Other `options` are those of `Model.path`.
     """
     sample = observe(model, X, y, sample_weight, offset, data)
     if not isinstance(model, Model) or "ts" in options or quadratic_forms(model, sample.data) is None:
@@ -46,17 +50,21 @@ def leave_one_out(
     if score.per_row is None:
         raise InputError(f'scoring={score.name} cannot score a single row. Use a loss, "mse" or "mae".')
     learned = model.standardize or isinstance(sample, RawSample)
-    return tune(model, _OneRow(sample, learned), score, refit, {"lams": lams, **options})
+    counted, weight = are_counts(frequency_weights), sample.data.rows.collect(PURPOSE).weight_or_ones
+    n_folds = int(whole_counts(weight).sum() if counted else np.count_nonzero(weight))
+    return tune(model, _OneRow(sample, n_folds, learned, counted), score, refit, {"lams": lams, **options}, counted)
 
 
 @dataclass
 class _OneRow:
     sample: Sample
+    n_folds: int
     learned: bool
+    counted: bool
 
     def scores(self, model: Any, scoring: Scoring, options: dict[str, Any]) -> tuple[Array, Array]:
         data = self.sample.data
-        everything = data.rows.collect("Exact leave-one-out")
+        everything = data.rows.collect(PURPOSE)
         block, forms = everything.weighted_only(), quadratic_forms(model, data)
         assert forms is not None and scoring.per_row is not None
         weight = block.weight_or_ones
@@ -65,7 +73,7 @@ class _OneRow:
         target = target - model.intercept * np.average(target, 0, weight)
         scores = []
         for spectrum, mu in spectra(model, block, forms, options["lams"]):
-            errors, room = _errors(spectrum, mu, target, weight)
+            errors, room = _errors(spectrum, mu, target, weight, np.ones_like(weight) if self.counted else weight)
             if not room.all():
                 place = room.argmin() if everything.weight is None else np.flatnonzero(everything.weight)[room.argmin()]
                 raise InputError(
@@ -79,14 +87,15 @@ class _OneRow:
         return ["The columns' scales and bases were learned from all rows."] * self.learned
 
 
-def _errors(spectrum: Spectrum, mu: float, target: Array, weight: Array) -> tuple[Array, Array]:
+def _errors(spectrum: Spectrum, mu: float, target: Array, weight: Array, out: Array) -> tuple[Array, Array]:
     """Each row's residual over one minus its leverage; and that divisor, or 0 where it is lost in rounding.
 
-    The loss is a mean, so leaving a row out changes the penalty's relative strength: each row has its own mu.
+    `out` is how much of each row's weight is left out. The loss is a mean, so that changes the penalty's relative
+    strength: each row has its own mu.
     """
     free, U, root = spectrum.free, spectrum.U, np.sqrt(weight)[:, None]
-    z, left = target * root, 1 - weight[:, None] / weight.sum()
-    own = mu * (left[:1] if np.ptp(weight) == 0 else left)
+    z, left = target * root, 1 - out[:, None] / weight.sum()
+    own = mu * (left[:1] if np.ptp(out) == 0 else left)
     lost, along = U * (own / (spectrum.squares + own)), U.T @ z
     residual, room = lost @ along, np.einsum("ij,ij->i", lost, U)
     if free.shape[1] + U.shape[1] < len(z):
@@ -95,4 +104,5 @@ def _errors(spectrum: Spectrum, mu: float, target: Array, weight: Array) -> tupl
         room *= room > LEAST_ROOM
     else:
         room *= np.einsum("ij,ij->i", U, U) > LEAST_ROOM
+    room = (1 - out / weight) + out / weight * room
     return residual / root / np.where(room > 0, room, 1.0)[:, None], room

@@ -79,6 +79,7 @@ class Refit(Part, ABC):
         self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None, **options: Any
     ) -> Fit:
         """The last of the convex fits, whose `model` holds the final weights. The arguments are as for `Model.fit`."""
+        options.pop("frequency_weights", None)  # only standard errors depend on it, and a refit has none
         return self.path(X, y, sample_weight=sample_weight, offset=offset, data=data, lams=[self.lam], **options)[0]
 
     def path(
@@ -90,7 +91,7 @@ class Refit(Part, ABC):
         dataset = prepare(self.loss, X, y, sample_weight, offset, data, self.intercept)
         if self.loss.is_squares and dataset.moments is None:
             dataset = replace(dataset, moments=set_up(self.model, dataset, many=True).moments)
-        return self._path(dataset, options)
+        return replace(self._path(dataset, options), refit=self)
 
     @abstractmethod
     def _path(self, data: Dataset, options: dict[str, Any]) -> Path: ...
@@ -160,7 +161,7 @@ class RefitPath(Path):
         return cls(**vars(first) | fields)
 
     def __getitem__(self, index: int) -> Fit:
-        return self.fits[index]
+        return replace(self.fits[index], inference=None, refit=self.refit.replace(lam=self.strengths[index]))
 
     def summary(self) -> Table:
         return replace(super().summary(), title=f"Path of {self.title}")

@@ -27,6 +27,8 @@ class Curve:
     greater_is_better: bool
     over: str
     """What moves along the grid: "lam" or "t"."""
+    n_folds: int
+    """The rows of `scores`; or for leave-one-out under `frequency_weights`, the observations that they stand for."""
 
     @property
     def lams(self) -> Array:
@@ -51,7 +53,7 @@ class Curve:
     @cached_property
     def se(self) -> Array:
         """The standard error of `mean`. It is NaN with a single fold."""
-        return read_only(standard_error(self.scores, self.fold_weights))
+        return read_only(self.standard_error(self.scores))
 
     @property
     def error(self) -> Array:
@@ -93,11 +95,11 @@ class Curve:
         """The budget at `index_1se`."""
         return float(self.ts[self.index_1se])
 
-
-def standard_error(scores: Array, weights: Array) -> Array:
-    """The standard error of the weighted mean over folds."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.sqrt(np.average((scores - np.average(scores, 0, weights)) ** 2, 0, weights) / (len(scores) - 1))
+    def standard_error(self, scores: Array) -> Array:
+        """The standard error of the weighted mean of one score per fold."""
+        weights = self.fold_weights
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.sqrt(np.average((scores - np.average(scores, 0, weights)) ** 2, 0, weights) / (self.n_folds - 1))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +121,7 @@ class CrossValidation(Curve, Displayed):
     def summary(self) -> Table:
         """The two chosen points."""
         facts = [
-            ("folds", len(self.scores)),
+            ("folds", self.n_folds),
             ("score", f"{self.scoring}, {'higher' if self.greater_is_better else 'lower'} is better"),
             ("grid", f"{len(self.grid)} values of {self.over} from {self.grid[0]:.4g} to {self.grid[-1]:.4g}"),
         ]
@@ -162,11 +164,11 @@ class Comparison(Displayed):
         for name, each in self.results.items():
             at = each.index_min
             apart = each.scores[:, at] - best.scores[:, best.index_min]
-            gap = float(each.mean[at] - best.mean[best.index_min]), float(standard_error(apart, each.fold_weights))
+            gap = float(each.mean[at] - best.mean[best.index_min]), float(each.standard_error(apart))
             rows.append([str(name), each.lam_min, float(each.mean[at]), float(each.se[at]), *gap])
         facts = [
             ("best", f"{self.best_name}: {best.model!r}"),
-            ("folds", len(best.scores)),
+            ("folds", best.n_folds),
             ("score", best.scoring),
         ]
         header = ["", "lambda", "mean", "se", "difference", "se of difference"]

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cvxreg.data.counts import are_counts
 from cvxreg.data.folds import Select, rows_at
 from cvxreg.errors import InputError
 from cvxreg.results.table import Displayed, Table
+from cvxreg.selection.counted import CountedFolds, with_single_outcomes
 from cvxreg.selection.folds import fit_subset
 from cvxreg.selection.sample import Sample, aligned_groups, in_parallel, observe
 from cvxreg.selection.splits import Dealt, all_strata, group_index
@@ -83,6 +85,7 @@ def stability_selection(
     threshold: float = 0.75,
     expected_false: float = 1.0,
     sample_weight: Any = None,
+    frequency_weights: bool = False,
     offset: Any = None,
     groups: Any = None,
     n_jobs: int | None = None,
@@ -94,7 +97,8 @@ def stability_selection(
 
     This is Meinshausen and Buhlmann's method, with Shah and Samworth's complementary halves, which are stratified for
     classes or keep each of `groups` whole. Without `lams`, the grid ends where the bound on the expected number of
-    false selections would pass `expected_false`. Other `options` are those of `Model.path`.
+    false selections would pass `expected_false`. With `frequency_weights`, the halves share out the observations that
+    each row stands for. Other `options` are those of `Model.path`.
     """
     if not 0.5 < number(threshold, "threshold") <= 1:
         raise InputError(f"threshold is {threshold}, but must lie above 0.5 and be at most 1.")
@@ -105,6 +109,8 @@ def stability_selection(
     count = whole_number(n_subsamples, "n_subsamples", 2)
     groups = aligned_groups(groups, X, y, data)
     sample = observe(model, X, y, sample_weight, offset, data)
+    splits_rows = are_counts(frequency_weights) and sample_weight is not None and groups is None
+    sample = with_single_outcomes(sample) if splits_rows else sample
     path = model.path(**sample.arguments(), lams=lams, **options)
     support, grid = _support(path), path.lams
     candidates = np.ones(support.shape[1], bool)
@@ -117,7 +123,8 @@ def stability_selection(
         grid = grid[: np.searchsorted(np.maximum.accumulate(support[:, candidates].sum(1)), 2 * most, "right") + 1]
         grid = np.concatenate([grid[0] * np.geomspace(2, 1, 10, endpoint=False), grid])
     settings = {name: value for name, value in options.items() if name not in ("n_lams", "min_ratio")} | {"lams": grid}
-    jobs = [(model, select, settings) for select in _halves(sample, count, groups, whole_number(seed, "seed", 0))]
+    halves = _halves(sample, count, groups, splits_rows, whole_number(seed, "seed", 0))
+    jobs = [(model, select, settings) for select in halves]
     times, unions = np.zeros((len(grid), len(candidates))), np.zeros(len(grid))
     for chosen in in_parallel(_selected, sample, jobs, count, n_jobs, "subsample"):
         times += chosen
@@ -143,8 +150,11 @@ def _selected(sample: Sample, model: Any, select: Select, settings: dict[str, An
     return _support(fit_subset(sample, model, select, settings))
 
 
-def _halves(sample: Sample, count: int, groups: Any, seed: int) -> Sequence[Select]:
+def _halves(sample: Sample, count: int, groups: Any, splits_rows: bool, seed: int) -> Sequence[Select]:
     rng = np.random.default_rng(seed)
+    if splits_rows:
+        shared = [CountedFolds(sample, 2, rng) for _ in range((count + 1) // 2)]
+        return [pair.test(side) for pair in shared for side in (0, 1)][:count]
     if groups is None:
         dealt = Dealt(sample.data, 2, seed, sample.unweighted)
         pairs = [dealt.reshuffled(int(each)) for each in rng.integers(1 << 62, size=(count + 1) // 2)]

@@ -26,14 +26,17 @@ class HeldOut(Protocol):
     """A way to score a model on rows that it was not fitted to."""
 
     sample: Sample
+    n_folds: int
 
     def scores(self, model: Any, scoring: Scoring, options: dict[str, Any]) -> tuple[Array, Array]: ...
 
     def notes(self) -> list[str]: ...
 
 
-def tune(model: Any, held: HeldOut, scoring: Scoring, refit: str | None, options: dict[str, Any]) -> CrossValidation:
-    """Score the path that `options` give, and refit at the point that `refit` names."""
+def tune(
+    model: Any, held: HeldOut, scoring: Scoring, refit: str | None, options: dict[str, Any], counted: bool
+) -> CrossValidation:
+    """Score the path that `options` give, and refit where `refit` says. `counted` is `frequency_weights`."""
     if refit not in ("min", "1se", None, False):
         raise InputError(f'refit is {brief(refit)}, but must be "min", "1se" or None.')
     options = {name: value for name, value in options.items() if value is not None}
@@ -50,7 +53,9 @@ def tune(model: Any, held: HeldOut, scoring: Scoring, refit: str | None, options
     def scores_on(grid: Array) -> tuple[Array, Array]:
         return held.scores(moving, scoring, settings | {f"{over}s": grid})
 
-    curve = Curve(path, *scores_on(getattr(path, f"{over}s")), scoring.name, scoring.greater_is_better, over)
+    described = scoring.name, scoring.greater_is_better, over, held.n_folds
+    scores, weights = scores_on(getattr(path, f"{over}s"))
+    curve = Curve(path, scores, weights, *described)
     if "lams" in options or "ts" in options:
         at_end = len(curve.grid) > 2 and curve.grid[curve.index_min] in (curve.grid.min() or None, curve.grid.max())
         notes = ["The best score lies at an end of the given grid, so a wider grid may do better."] * at_end
@@ -63,9 +68,12 @@ def tune(model: Any, held: HeldOut, scoring: Scoring, refit: str | None, options
         index, chosen = curve.index_min if refit == "min" else curve.index_1se, model
         if moving is model:
             chosen = curve.path[index].model if isinstance(model, Model) else model.replace(lam=curve.lams[index])
-        fit = chosen.fit(**everything, **_without(settings, ("budget",)))
-    found = (curve.path, curve.scores, curve.fold_weights, curve.scoring, curve.greater_is_better, over)
-    return CrossValidation(*found, model, fit, (*notes, *held.notes()))
+        fit = chosen.fit(
+            **everything, **_without(settings, ("budget",)), **({"frequency_weights": True} if counted else {})
+        )
+    return CrossValidation(
+        curve.path, curve.scores, curve.fold_weights, *described, model, fit, (*notes, *held.notes())
+    )
 
 
 def _without(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -1,17 +1,20 @@
 """Choose lambda, a budget or a model by cross-validation."""
 
 from collections.abc import Hashable, Mapping
+from numbers import Integral
 from typing import Any
 
+from cvxreg.data.counts import are_counts
 from cvxreg.errors import InputError
 from cvxreg.parts.losses import Loss
+from cvxreg.selection.counted import CountedFolds, with_single_outcomes
 from cvxreg.selection.folds import Folds
 from cvxreg.selection.results import Comparison, CrossValidation
-from cvxreg.selection.sample import aligned_groups, observe
+from cvxreg.selection.sample import aligned_groups, generator, observe
 from cvxreg.selection.scoring import Scoring, make_scoring
-from cvxreg.selection.splits import make_splits
+from cvxreg.selection.splits import Splits, make_splits
 from cvxreg.selection.tuning import tune
-from cvxreg.support.arguments import brief
+from cvxreg.support.arguments import brief, whole_number
 
 
 def cross_validate(
@@ -25,6 +28,7 @@ def cross_validate(
     scoring: Any = None,
     refit: str | None = "min",
     sample_weight: Any = None,
+    frequency_weights: bool = False,
     offset: Any = None,
     groups: Any = None,
     n_jobs: int | None = None,
@@ -36,13 +40,15 @@ def cross_validate(
 
     `cv` is a number of shuffled folds, which `seed` fixes and which are stratified for classes and keep each of
     `groups` whole; or a scikit-learn splitter; or a list of (train, test) positions. `scoring` is the model's own
-    loss by default; or another loss, "mse", "mae", "misclassification", "auc", a scikit-learn scorer or its name, or
-    a function of (y, prediction). `refit` is "min", "1se" or None. Other `options` are those of `Model.path`.
+    loss by default, which for a likelihood is half the deviance; or another loss, "deviance", "mse", "mae",
+    "misclassification", "auc", a scikit-learn scorer or its name, or a function of (y, prediction). `refit` is "min",
+    "1se" or None. With `frequency_weights`, shuffled folds share out the observations that each row stands for. Other
+    `options` are those of `Model.path`.
 
     Without `lams` or `ts` the grid is that of `Model.path`, extended while the best score lies at its end.
     """
     shared = {"sample_weight": sample_weight, "offset": offset, "groups": groups, "data": data, "seed": seed}
-    grid = {"lams": lams, "ts": ts, **options}
+    grid = {"lams": lams, "ts": ts, "frequency_weights": frequency_weights, **options}
     return compare_models([model], X, y, cv=cv, scoring=scoring, refit=refit, n_jobs=n_jobs, **shared, **grid)[0]
 
 
@@ -55,6 +61,7 @@ def compare_models(
     scoring: Any = None,
     refit: str | None = "min",
     sample_weight: Any = None,
+    frequency_weights: bool = False,
     offset: Any = None,
     groups: Any = None,
     n_jobs: int | None = None,
@@ -72,13 +79,19 @@ def compare_models(
     if not named:
         raise InputError("models is empty. Give at least one model.")
     groups = aligned_groups(groups, X, y, data)
+    counted = are_counts(frequency_weights)
+    splits_rows = counted and sample_weight is not None and groups is None and isinstance(cv, Integral)
     shared: dict[Any, Folds] = {}
     studies: dict[Hashable, tuple[Folds, Scoring]] = {}
-    splits, shown = None, (data if isinstance(X, str) else X)
+    splits: Splits | None = None
+    shown = data if isinstance(X, str) else X
     for name, model in named.items():
         kind = (type(model), repr(getattr(model, "loss", None)), getattr(model, "intercept", None))
         if kind not in shared:
             sample = observe(model, X, y, sample_weight, offset, data)
+            if splits_rows:
+                sample = with_single_outcomes(sample)
+                splits = splits or CountedFolds(sample, whole_number(cv, "cv", 2), generator(seed))
             splits = splits or make_splits(
                 sample.data, cv, groups, seed, shown, None if isinstance(X, str) else y, sample.unweighted
             )
@@ -87,7 +100,7 @@ def compare_models(
         studies[name] = shared[kind], make_scoring(scoring, model.loss, seen.classes, seen.outputs)
     if scoring is None and len({_identity(model.loss) for model in named.values()}) > 1:
         raise InputError('The models have different losses, which cannot be compared. Give a scoring, such as "mse".')
-    return Comparison({name: tune(model, *studies[name], refit, options) for name, model in named.items()})
+    return Comparison({name: tune(model, *studies[name], refit, options, counted) for name, model in named.items()})
 
 
 def _identity(loss: Loss) -> Hashable:

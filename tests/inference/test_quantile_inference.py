@@ -81,7 +81,9 @@ def test_stackloss_matches_quantreg():
 def test_errors_follow_weights_storage_offsets_and_units():
     X, y = make_data(n=120, p=3)
     model, w = cr.quantile([0.3, 0.6]), np.random.default_rng(0).integers(0, 4, 120)
-    assert_allclose(errors(model, X, y, sample_weight=w), errors(model, X.repeat(w, 0), y.repeat(w)))
+    assert_allclose(
+        errors(model, X, y, sample_weight=w, frequency_weights=True), errors(model, X.repeat(w, 0), y.repeat(w))
+    )
     plain, units = errors(model, X, y), np.array([1e-8, 1.0, 1e8])
     assert_allclose(errors(model, sp.csr_array(X), y), plain)
     assert_allclose(errors(model, X, y + w, offset=w), plain)
@@ -120,7 +122,7 @@ def test_missing_errors_are_explained():
     X, y = make_data()
     assert "rank deficient" in cr.quantile().fit(X[:, [0, 1, 1]], y).summary()
     assert "tied" in cr.quantile().fit(X, X @ np.arange(6.0)).summary()
-    assert "repeats" in cr.quantile().fit(X, y, sample_weight=np.full(60, 1 / 60)).summary()
+    assert "need more" in cr.quantile().fit(X, y, sample_weight=np.full(60, 1 / 60), frequency_weights=True).summary()
 
 
 def test_a_fit_keeps_no_rows():

@@ -119,7 +119,9 @@ def test_criteria_match_lasso_lars_ic():
 def test_criteria_match_statsmodels(loss, peer):
     X, y = make_data(loss, n=120)
     w = np.arange(120) % 3
-    ours = cr.information_criteria(cr.Model(loss).fit(X, y, sample_weight=w), X, y, sample_weight=w)
+    ours = cr.information_criteria(
+        cr.Model(loss).fit(X, y, sample_weight=w), X, y, sample_weight=w, frequency_weights=True
+    )
     theirs = peer(y.repeat(w), sm.add_constant(X.repeat(w, 0))).fit(disp=0)
     assert_allclose([ours.aic[0], ours.bic[0]], [theirs.aic, theirs.bic])
 

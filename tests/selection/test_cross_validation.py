@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from scipy.special import xlogy
 from sklearn import metrics
 from sklearn.linear_model import Lasso, LassoCV, LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, TimeSeriesSplit, cross_val_score
@@ -72,6 +73,8 @@ def test_every_loss_with_weights_and_offsets(name):
     model, folds = cr.elastic_net(loss=loss, standardize=True), list(FOLDS.split(X))
     result = cr.cross_validate(model, X, y, cv=folds, lams=LAMS, sample_weight=w, offset=offset)
     expected = by_hand(model, X, y, folds, w, offset)
+    if name == "poisson":
+        expected -= [[np.average((y - xlogy(y, y))[test], weights=w[test])] for _, test in folds]
     assert_allclose(result.scores, expected, rtol=1e-5)
     assert_allclose(result.mean, np.average(expected, 0, [w[test].sum() for _, test in folds]), rtol=1e-5)
 
