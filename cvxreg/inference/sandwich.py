@@ -16,6 +16,7 @@ from cvxreg.data.counts import with_weights_over
 from cvxreg.data.moments import Moments, block_moments, merge
 from cvxreg.data.rows import Block, Rows
 from cvxreg.data.spread import robust_spreads
+from cvxreg.inference.least_squares import with_least_squares
 from cvxreg.results.fit import Fit
 from cvxreg.results.inference import Sandwich
 from cvxreg.support.arrays import Array
@@ -41,7 +42,8 @@ def with_sandwich(fit: Fit, rows: Rows, moments: Callable[[], Moments], counted:
     if levels is None or not fit.is_free:
         return fit
     try:
-        return replace(fit, inference=_sandwich(fit, levels(), rows, moments, counted))
+        fit = replace(fit, inference=_sandwich(fit, levels(), rows, moments, counted))
+        return with_least_squares(fit, rows, moments())
     except _Unavailable as reason:
         return replace(fit, notes=(f"No standard errors: {reason}.",))
 

@@ -8,7 +8,8 @@ if find_spec("matplotlib") is None:
 from cvxreg.plot.curves import cross_validation, equivalence, path
 from cvxreg.plot.estimates import coefficients, signal
 from cvxreg.plot.landscape import geometry, loss_surface
-from cvxreg.plot.quantiles import interval_band, quantile_coefficients, quantile_lines
+from cvxreg.plot.levels import quantile_coefficients
+from cvxreg.plot.quantiles import interval_band, quantile_lines
 
 __all__ = [
     "coefficients",

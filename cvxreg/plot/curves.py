@@ -1,21 +1,25 @@
 """What changes with lambda: the coefficients, the held-out score and the matching budget."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
 
 from cvxreg.equivalence import EquivalencePath
 from cvxreg.errors import InputError
 from cvxreg.plot import style
+from cvxreg.plot.columns import deviations, groups_of, units_differ
 from cvxreg.plot.labels import label_ends, literal, make_room, room_for_labels
+from cvxreg.plot.wording import column_names, group_name, score_name
 from cvxreg.results import Path
 from cvxreg.selection import CrossValidation, degrees_of_freedom
 from cvxreg.support.arguments import brief, number
 from cvxreg.support.arrays import Array, by_row
 
-AXIS_NAMES = {"lam": style.LAMBDA, "t": "budget $t$", "df": "degrees of freedom"}
+AXIS_NAMES = {"lam": r"penalty strength $\lambda$", "t": "budget $t$", "df": "degrees of freedom"}
 
 
 def path(
@@ -26,16 +30,19 @@ def path(
     against: str | None = None,
     labels: Any = 10,
     output: Any = None,
-    standardized: bool = False,
+    groups: Any = None,
+    standardized: bool | None = None,
     ax: Axes | None = None,
     **data: Any,
 ) -> Axes:
     """Each coefficient along a path, from the most regularized fit on the left to the least.
 
     `against` is "lam", "t" or "df", by default whichever the path moved. "df" needs the data, as `degrees_of_freedom`
-    takes them. `labels` is how many of the largest coefficients are coloured and named, or a list of columns. `output`
-    picks one class or level. `standardized` shows the scale on which a model with `standardize=True` penalizes. The
-    path of a cross-validation has its two choices marked.
+    takes them. `labels` is how many of the largest coefficients are coloured and named, or a list of columns. Lines
+    take the colour of their group, with `groups` as for `coefficients`; if there are more lines than `labels`, the
+    groups are named instead. `output` picks one class or level. `standardized` multiplies each coefficient by its
+    column's standard deviation, by default if those differ more than threefold. The path of a cross-validation has
+    its two choices marked.
     """
     style.require(result, (Path, CrossValidation), "result", "model.path(X, y) or cross_validate(model, X, y)")
     fits = result if isinstance(result, Path) else result.path
@@ -46,33 +53,64 @@ def path(
         # The lasso's df stands still between knots and can fall. Each value shows the last fit that has so few.
         least_later = np.minimum.accumulate(np.append(grid[order], np.inf)[::-1])[-2::-1]
         order = order[grid[order] < least_later - 1e-9]
+    standardized = units_differ(fits[0]) if standardized is None else standardized
     values, names, columns = _lines(fits, output, standardized)
-    values = values[order]
-    ax = style.axes(ax)
+    values, found = values[order], groups_of(fits[0], groups)
+    owners = _owners(found, len(fits[0].coef))[columns] if found else np.arange(len(columns))
     # The mean over the path favours coefficients that enter early.
     sizes = np.abs(values).mean(0)
     if np.isscalar(labels) and not isinstance(labels, str):
-        count = min(int(number(labels, "labels", least=0)), np.count_nonzero(sizes), room_for_labels(ax))
-        named = np.argsort(-sizes, kind="stable")[:count]
+        count = int(number(labels, "labels", least=0))
+        ax = style.axes(ax)
+        count, totals = min(count, room_for_labels(ax)), np.bincount(owners, sizes**2)
+        named = np.flatnonzero(np.isin(owners, np.argsort(-totals, kind="stable")[:count]) & (sizes > 0))
+        by_group = len(named) > count
     else:
-        named = np.flatnonzero(np.isin(columns, fits.context.columns.locate(labels, "labels")))
+        named, by_group = np.flatnonzero(np.isin(columns, fits.context.columns.locate(labels, "labels"))), False
+        ax = style.axes(ax)
     style.zero_line(ax)
     ax.update_datalim([(at, 0) for at in grid[order]])
     others = np.setdiff1d(np.flatnonzero(sizes), named)
     segments = [np.column_stack([grid[order], values[:, place]]) for place in others]
     ax.add_collection(LineCollection(segments, colors=style.PALE if len(named) else style.BLUE, linewidths=0.7))
     marker = "." if len(order) == 1 or (against == "df" and len(order) <= 15) else None
+    ranks = np.unique(owners[named], return_inverse=True)[1]
     lines = [
         ax.plot(grid[order], values[:, place], label=names[place], marker=marker, **style.stroke(rank))[0]
-        for rank, place in enumerate(np.sort(named))
+        for rank, place in zip(ranks, named, strict=True)
     ]
-    label_ends(ax, lines)
-    if isinstance(result, CrossValidation):
-        style.legend(ax, handles=_choices(ax, result, grid, "t" if against == "t" else "lam"))
+    key = _choices(ax, result, grid, "t" if against == "t" else "lam") if isinstance(result, CrossValidation) else []
+    key += _name_lines(ax, lines, owners[named], list(found), by_group)
+    if key:
+        style.legend(ax, handles=key)
     _name_abscissa(ax, against, grid)
     of = "" if output is None else f" for {literal(output)}"
     ax.set_ylabel("standardized " * standardized + f"coefficient{of}")
     return make_room(ax)
+
+
+def _owners(groups: dict[Hashable, Array], count: int) -> Array:
+    """Each column's group, by position. A column in several takes the first, and one in none is a group of its own."""
+    owners = len(groups) + np.arange(count)
+    for place, members in reversed(list(enumerate(groups.values()))):
+        owners[members] = place
+    return owners
+
+
+def _name_lines(ax: Axes, lines: list[Line2D], owners: Array, groups: list[Hashable], by_group: bool) -> list[Line2D]:
+    """Name each line, or each group at its line that ends farthest from 0.
+
+    Returns a key to the groups that these names do not show.
+    """
+    leads, titles, key = [], [], []
+    for owner in np.unique(owners):
+        members = [lines[place] for place in np.flatnonzero(owners == owner)]
+        leads.append(lead := max(members, key=lambda line: abs(np.asarray(line.get_ydata())[-1])))
+        titles.append(title := literal(group_name(groups[owner])) if owner < len(groups) else str(lead.get_label()))
+        if owner < len(groups) and not by_group and not all(str(m.get_label()).startswith(title) for m in members):
+            key.append(Line2D([], [], color=lead.get_color(), linestyle=lead.get_linestyle(), label=title))
+    label_ends(ax, *((leads, titles) if by_group else (lines,)))
+    return key
 
 
 def _abscissa(fits: Path, against: str, X: Any, y: Any, data: dict[str, Any]) -> Array:
@@ -96,11 +134,9 @@ def _loosening(fits: Path, grid: Array) -> Array:
 
 def _lines(fits: Path, output: Any, standardized: bool) -> tuple[Array, list[str], Array]:
     """One column of values per line, with its label and the column of X that it belongs to."""
-    coefs, (names, outputs) = fits.coefs, fits[0].labels()
+    coefs, names, outputs = fits.coefs, column_names(fits[0]), fits[0].labels()[1]
     if standardized:
-        if fits.context.deviation is None:
-            raise InputError("standardized=True needs the path of a model with standardize=True.")
-        coefs = coefs * by_row(fits.context.deviation, coefs[0])
+        coefs = coefs * by_row(deviations(fits[0]), coefs[0])
     if output is not None:
         if coefs.ndim < 3 or output not in outputs:
             known = f"the outputs are {brief(outputs)}" if coefs.ndim == 3 else "the path has one output. Leave it out"
@@ -149,7 +185,7 @@ def cross_validation(result: CrossValidation, *, ax: Axes | None = None) -> Axes
         ax.fill_between(grid, mean - se, mean + se, color=style.BLUE, alpha=0.2, linewidth=0, label="standard error")
     _choices(ax, result, result.grid, result.over)
     _name_abscissa(ax, result.over, grid)
-    ax.set_ylabel(f"held-out {literal(result.scoring, 40)}")
+    ax.set_ylabel(f"held-out {literal(score_name(result.scoring), 44)}")
     style.legend(ax)
     if np.ptp(counts := result.path.n_nonzero[order]):
         # Each tick stands at the point of the grid that is nearest to an even spacing.
@@ -182,7 +218,7 @@ def equivalence(curve: EquivalencePath, *, ax: Axes | None = None) -> Axes:
             ax.plot(curve.ts[shown], curve.multipliers[shown], linestyle="none", markersize=5, fillstyle="none", **look)
     if curve[0].given != "t":
         style.scale_for(ax, "y", curve.lams if (curve.multipliers > 0).all() else np.append(curve.lams, 0))
-    ax.set(xlabel=AXIS_NAMES["t"], ylabel=style.LAMBDA)
+    ax.set(xlabel=AXIS_NAMES["t"], ylabel=AXIS_NAMES["lam"])
     style.legend(ax)
     return ax
 

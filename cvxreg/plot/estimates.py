@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import Formatter, MaxNLocator
 
 from cvxreg.data import inputs
 from cvxreg.errors import InputError
-from cvxreg.parts.penalties.groups import resolve_groups
 from cvxreg.plot import style
-from cvxreg.plot.labels import literal, make_room, name_of, name_ticks, room_for_labels
+from cvxreg.plot.columns import deviations, groups_of, units_differ
+from cvxreg.plot.labels import LONGEST, LONGEST_BAR, literal, make_room, name_of, name_ticks, room_for_labels
+from cvxreg.plot.wording import column_names, group_name
 from cvxreg.results import Fit
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, by_row
 
 MANY = 50
+BAR_HEIGHT, BAR_MARGIN = 0.22, 0.9
+"""Inches for each bar, and for the axis under them."""
 
 
 def signal(fit: Fit, y: Any, *, x: Any = None, ax: Axes | None = None) -> Axes:
@@ -55,15 +58,25 @@ def signal(fit: Fit, y: Any, *, x: Any = None, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def coefficients(fit: Fit, *, groups: Any = None, zeros: bool | None = None, ax: Axes | None = None) -> Axes:
-    """The coefficients by group: stems for a vector, and a heat map with a row per class or level for a matrix.
+def coefficients(
+    fit: Fit,
+    *,
+    groups: Any = None,
+    zeros: bool | None = None,
+    standardized: bool = False,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The coefficients by group: horizontal bars if they have names, stems if not, and a heat map for a matrix.
 
     `groups` is as for `GroupL2`, by default those of the model's penalty or formula. A column that is in two groups
-    appears in both. An exact zero is a hollow dot or a blank cell. If not all names fit, the largest are shown.
+    appears in both. Bars show their values, and confidence intervals at `level` if the fit has them. If there is no
+    room for a bar each, stems are drawn and the largest named. An exact zero is a hollow dot or a blank cell.
     `zeros=False` leaves out the groups and other columns that are all 0, which is the default above 50 named columns.
+    `standardized` multiplies each coefficient by its column's standard deviation.
     """
     style.require(fit, Fit, "fit", "model.fit(X, y)")
-    found = _own_groups(fit) if groups is None else resolve_groups(groups, fit.context.columns)
+    found = groups_of(fit, groups)
     kept = np.count_nonzero(fit.coef.reshape(len(fit.coef), -1), axis=1) > 0
     if not kept.any() or (len(kept) <= MANY or fit.feature_names is None if zeros is None else zeros):
         kept[:] = True
@@ -71,16 +84,30 @@ def coefficients(fit: Fit, *, groups: Any = None, zeros: bool | None = None, ax:
     grouped = np.concatenate([np.zeros(0, int), *found.values()])
     shown = np.concatenate([grouped, np.setdiff1d(np.flatnonzero(kept), grouped)])
     hidden = len(kept) - len(np.unique(shown))
-    values, places, (names, outputs) = fit.coef[shown], np.arange(len(shown)), fit.labels()
+    scale = by_row(deviations(fit)[shown], fit.coef) if standardized else 1.0
+    values, places, names = fit.coef[shown] * scale, np.arange(len(shown)), column_names(fit)
+    what = "standardized coefficient" if standardized else "coefficient" + " per unit" * units_differ(fit)
+    rest = f" ({hidden} more are 0)" * (hidden > 0)
+    room = MANY if ax is None else room_for_labels(style.axes(ax))
+    if values.ndim == 1 and fit.feature_names is not None and len(shown) <= room:
+        limits = None
+        if fit.inference is not None:
+            limits = np.array(fit.inference.confidence_intervals(level))[:, fit.model.intercept + shown] * scale
+            what = literal(f"{what} with {100 * level:g}% interval", 2 * LONGEST)
+        ax = style.axes(ax, BAR_MARGIN + BAR_HEIGHT * max(len(shown), 4))
+        _bars(ax, values, limits, [literal(names[place], LONGEST_BAR) for place in shown], found)
+        ax.set(xlabel=what + rest, ylabel="column")
+        return make_room(ax)
     ax = style.axes(ax)
     if values.ndim == 1:
         _stems(ax, values)
+        ax.set_ylabel(what)
     else:
-        _heat_map(ax, values, outputs)
+        _heat_map(ax, values, fit.labels()[1], what)
         quantiles = fit.model.loss.quantile_levels is not None
         ax.set_ylabel("class" if fit.classes is not None else f"level {style.TAU}" if quantiles else "output")
     margin = 0.5 + 0.01 * len(shown) * (values.ndim == 1)
-    ax.set(xlim=(-margin, len(shown) - 1 + margin), xlabel="column" + f" ({hidden} more are 0)" * (hidden > 0))
+    ax.set(xlim=(-margin, len(shown) - 1 + margin), xlabel="column" + rest)
     sizes = np.abs(values).reshape(len(shown), -1).max(1)
     if fit.feature_names is None and np.array_equal(shown, np.arange(len(kept))):
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
@@ -89,6 +116,34 @@ def coefficients(fit: Fit, *, groups: Any = None, zeros: bool | None = None, ax:
     if found:
         _mark_groups(ax, found, sizes, shade=values.ndim == 1)
     return make_room(ax)
+
+
+def _bars(ax: Axes, values: Array, limits: Array | None, names: list[str], groups: dict[Hashable, Array]) -> None:
+    """One bar per name from the top down, with the values on the right, since a bar may be too short to see.
+
+    Groups alternate in shading. A name that does not show its group is followed by it.
+    """
+    places, edges = np.arange(len(values)), np.cumsum([0, *map(len, groups.values())])
+    ax.use_sticky_edges = False
+    ax.barh(places, values, 0.65, color=style.BLUE if limits is None else style.SKY, zorder=2)
+    ax.axvline(0, color=style.GREY, linewidth=0.6, zorder=2)
+    idle = places[values == 0]
+    ax.plot(values[idle], idle, "o", color=style.GREY, markerfacecolor=ax.get_facecolor(), markersize=4, label="zero")
+    if limits is not None:
+        ax.hlines(places, *limits, color=style.ink(), linewidth=1, zorder=3)
+    for start, end in zip(edges[:-1:2], edges[1::2], strict=True):
+        ax.axhspan(start - 0.5, end - 0.5, color=style.GREY, alpha=0.12, linewidth=0, zorder=0)
+    texts = [f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}" for value in values]
+    right = ax.secondary_yaxis("right")
+    right.set_yticks(places, [Formatter.fix_minus(text) for text in texts], fontsize="small")
+    right.tick_params(length=0)
+    titles = [literal(group_name(label), LONGEST_BAR) for label in groups for _ in groups[label]]
+    for place, title in enumerate(titles):
+        if not names[place].startswith(title):
+            names[place] = f"{names[place]} ({title})"
+    ax.set_yticks(places, names, fontsize="small")
+    ax.tick_params(axis="y", length=0)
+    ax.set_ylim(len(values) - 0.5, -0.5)
 
 
 def _mark_groups(ax: Axes, groups: dict[Hashable, Array], sizes: Array, shade: bool) -> None:
@@ -114,25 +169,14 @@ def _stems(ax: Axes, values: Array) -> None:
     hollow = {"color": style.GREY, "markerfacecolor": ax.get_facecolor(), "markeredgewidth": size / 6}
     ax.plot(idle, values[idle], "o", markersize=size - 0.5, label="zero", **hollow)
     ax.margins(y=0.08)
-    ax.set_ylabel("coefficient")
 
 
-def _heat_map(ax: Axes, values: Array, outputs: list[Any]) -> None:
+def _heat_map(ax: Axes, values: Array, outputs: list[Any], what: str) -> None:
     limit = np.abs(values).max() or 1.0
     edges = (np.arange(count + 1) - 0.5 for count in values.shape)
     # The middle of this map is grey, so a small coefficient differs from a blank zero.
     cells = ax.pcolormesh(*edges, np.ma.masked_equal(values.T, 0), cmap="coolwarm", vmin=-limit, vmax=limit)
-    ax.figure.colorbar(cells, cax=ax.inset_axes((1.02, 0, 0.03, 1)), label="coefficient (blank if 0)")
+    ax.figure.colorbar(cells, cax=ax.inset_axes((1.02, 0, 0.03, 1)), label=f"{what} (blank if 0)")
     rows = range(0, len(outputs), (len(outputs) - 1) // room_for_labels(ax) + 1)
     ax.set_yticks(rows, [literal(outputs[row]) for row in rows], fontsize="small")
     ax.set_ylim(len(outputs) - 0.5, -0.5)
-
-
-def _own_groups(fit: Fit) -> dict[Hashable, Array]:
-    """The groups of the first penalty that has any, or else a formula's terms if some span several columns."""
-    columns = fit.context.columns
-    for penalty in (fit.model.penalty, *(budget.penalty for budget in fit.model.budgets)):
-        if penalty is not None and (found := penalty.bind(columns).column_groups()):
-            return found
-    terms = columns.by_term()
-    return terms if len(terms) < columns.count else {}

@@ -15,7 +15,7 @@ from scipy.optimize import isotonic_regression
 from cvxreg.results.table import latex_literal
 from cvxreg.support.arrays import Array
 
-LONGEST, LONGEST_TICK = 26, 20
+LONGEST, LONGEST_TICK, LONGEST_BAR = 26, 20, 34
 LINE_SPACING = 1.3
 LETTER_WIDTH = 0.68
 SHRINKAGE = 0.8
@@ -61,13 +61,13 @@ def make_room(ax: Axes) -> Axes:
     return ax
 
 
-def label_ends(ax: Axes, lines: Sequence[Line2D]) -> None:
-    """Write each line's label to the right of the axes, joined to its last point."""
+def label_ends(ax: Axes, lines: Sequence[Line2D], names: Sequence[Any] | None = None) -> None:
+    """Write each line's label, or its name in `names`, to the right of the axes, joined to its last point."""
     ends = np.array([np.asarray(line.get_xydata())[-1] for line in lines])
     for place, line in enumerate(lines):
         leader = {"arrowstyle": "-", "color": line.get_color(), "linewidth": 0.7, "relpos": (0, 0.5), "shrinkB": 3}
         ax.annotate(
-            str(line.get_label()),
+            str(line.get_label() if names is None else names[place]),
             tuple(ends[place]),
             (0, 0),
             textcoords=partial(_stacked, ax, ends, place),

@@ -15,6 +15,7 @@ from cvxreg.errors import InputError
 from cvxreg.plot import style
 from cvxreg.plot.labels import literal
 from cvxreg.plot.plane import Plane
+from cvxreg.plot.wording import column_names
 from cvxreg.support.arrays import Array
 
 REGION: dict[str, Any] = {"facecolor": to_rgba(style.SKY, 0.35), "edgecolor": style.BLUE, "linewidth": 1.4}
@@ -131,6 +132,6 @@ def _points(plane: Plane) -> list[tuple[Array, dict[str, Any]]]:
 
 
 def _frame(ax: Axes, plane: Plane) -> None:
-    names = plane.fit.labels()[0]
+    names = column_names(plane.fit)
     xlabel, ylabel = (f"coefficient of {literal(names[place])}" for place in plane.places)
     ax.set(xlim=plane.window[:, 0], ylim=plane.window[:, 1], xlabel=xlabel, ylabel=ylabel)

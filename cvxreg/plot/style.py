@@ -14,8 +14,9 @@ from cvxreg.support.arrays import Array
 PALETTE = BLUE, RED, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
 GREY, PALE = "#808080", "#C4C4C4"
 DASHES = ("-", "--", "-.", ":")
-LAMBDA, TAU = r"$\lambda$", r"$\tau$"
+TAU = r"$\tau$"
 MOST_VECTOR_POINTS = 5000
+WIDTH, HEIGHT = 6.4, 4.2  # in inches: the width of a page's text
 
 
 def require(value: Any, kinds: type | tuple[type, ...], name: str, example: str) -> None:
@@ -24,12 +25,12 @@ def require(value: Any, kinds: type | tuple[type, ...], name: str, example: str)
         raise InputError(f"{name} must be the result of {example}, not a {type(value).__name__}.")
 
 
-def axes(ax: Axes | None, **options: Any) -> Any:
+def axes(ax: Axes | None, height: float = HEIGHT, **options: Any) -> Any:
     """The caller's axes, or those of a new figure that makes room for its labels."""
     if ax is None:
         import matplotlib.pyplot as plt
 
-        return plt.subplots(figsize=(6.4, 4.2), layout="constrained", subplot_kw=options)[1]
+        return plt.subplots(figsize=(WIDTH, height), layout="constrained", subplot_kw=options)[1]
     if not isinstance(ax, Axes):
         raise InputError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}. Of several, pass one: axs[0].")
     return ax

@@ -43,6 +43,8 @@ class Context:
     has_offset: bool
     deviation: Array | None
     """What `standardize` multiplied each coefficient by."""
+    column_deviation: Array | None
+    """Each column's standard deviation, whether or not the model standardizes. None for a signal."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +76,8 @@ class Fit(ReadOnlyArrays, Displayed):
     context: Context
     inference: Inference | None = None
     """Sandwich standard errors, intervals and tests, for an unpenalized and unconstrained quantile fit."""
+    least_squares: Array | None = None
+    """For such a fit at several levels, the `parameters` of least squares on the same rows, to compare them with."""
     notes: tuple[str, ...] = ()
     refit: Any = None
     """The result of `relax`, `adaptive`, `scad` or `mcp` that chose `model`, if one did. A bootstrap repeats it."""

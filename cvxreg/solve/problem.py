@@ -40,9 +40,10 @@ class Problem:
     @cached_property
     def context(self) -> Context:
         """What the results remember."""
-        deviation = self.moments.deviation[: self.data.columns.count] if self.model.standardize else None
         data, moments = self.data, self.moments
-        return Context(data.columns, data.classes, moments.count, moments.weight, data.has_offset, deviation)
+        deviation = moments.deviation[: data.columns.count] if self.model.standardize or not data.is_signal else None
+        deviations = deviation if self.model.standardize else None, None if data.is_signal else deviation
+        return Context(data.columns, data.classes, moments.count, moments.weight, data.has_offset, *deviations)
 
     @cached_property
     def gram_moments(self) -> Moments:

@@ -55,6 +55,8 @@ class Encoder:
     """The columns that it reads."""
     constants: dict[str, Any]
     """The caller's functions and values that it uses."""
+    response: "Encoder | None" = None
+    """The left-hand side, if it is one term, such as np.log(y)."""
 
     @property
     def intercept(self) -> bool:
@@ -114,11 +116,11 @@ class Encoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle carries lambdas and modules.
-        return _restore, (self.spec, self.variables, cloudpickle.dumps(self.constants))
+        return _restore, (self.spec, self.variables, cloudpickle.dumps(self.constants), self.response)
 
 
-def _restore(spec: ModelSpec, variables: tuple[str, ...], constants: bytes) -> Encoder:
-    return Encoder(spec, variables, cloudpickle.loads(constants))
+def _restore(spec: ModelSpec, variables: tuple[str, ...], constants: bytes, response: Encoder | None) -> Encoder:
+    return Encoder(spec, variables, cloudpickle.loads(constants), response)
 
 
 @dataclass(frozen=True)
@@ -154,14 +156,20 @@ def read(formula: str, y: Any, weight: Any, offset: Any, data: Any, intercept: b
     left, right = _parse(formula, frame.drop(columns=reserved), intercept)
     if (y is None) == (not left):
         raise InputError(f"Give the response once: either to the left of ~ in the formula {formula!r}, or as y.")
+    response = None
     if left:
         rows, constants = _gather(left, frame, scope)
         plain = {name: frame[name] for name in rows if name in frame}
         responses = [plain.get(t.factors[0].expr, _evaluate(t.factors[0], rows, constants, None)) for t in left]
         y = responses[0] if len(responses) == 1 else np.column_stack(responses)
+        response = _encoder(left, rows, constants) if len(left) == 1 else None
     rows, constants = _gather(right, frame, scope)
-    spec = ModelSpec(right, materializer="pandas", na_action="ignore", output="sparse")  # type: ignore[arg-type]
-    return Terms(rows, Encoder(spec, tuple(rows.columns), constants)), y, weight, offset
+    return Terms(rows, replace(_encoder(right, rows, constants), response=response)), y, weight, offset
+
+
+def _encoder(terms: Any, rows: pd.DataFrame, constants: dict[str, Any]) -> Encoder:
+    spec = ModelSpec(terms, materializer="pandas", na_action="ignore", output="sparse")  # type: ignore[arg-type]
+    return Encoder(spec, tuple(rows.columns), constants)
 
 
 def _parse(formula: str, frame: pd.DataFrame, intercept: bool) -> tuple[Any, Any]:
