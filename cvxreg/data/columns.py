@@ -27,8 +27,10 @@ class Columns:
     """The formula term that each column came from."""
     encode: Callable[[Any], Any] | None = None
     """Turns new raw data into these columns, as a formula or a basis does."""
-    offset: str | None = None
-    """The column of the raw data that held the offset, from which `predict` takes it too."""
+    offset: str | Callable[[Any], Array] | None = None
+    """The column of the raw data that held the offset, or a formula's function of them. `predict` takes it too."""
+    raw: "Columns | None" = None
+    """The columns that smooth terms turned into these."""
 
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
@@ -109,7 +111,7 @@ class Columns:
 
 
 def _unspaced(label: Hashable) -> str:
-    return "".join(str(label).split()).replace('"', "'")
+    return "".join(str(label).split()).replace('"', "'").replace("^", "**")
 
 
 def _is_named(values: Any) -> bool:

@@ -14,16 +14,32 @@ from cvxreg.errors import InputError
 
 
 def resolve(
-    X: Any, y: Any, sample_weight: Any, offset: Any, data: Any, intercept: bool = True
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    data: Any,
+    intercept: bool = True,
+    binary: bool = False,
+    needed: tuple[str, ...] = (),
 ) -> tuple[Any, Any, Any, Any]:
-    """X, y, the weights and the offset, with a formula turned into `Terms` and column names into their columns."""
-    if isinstance(X, str):
-        from cvxreg.data.formula import terms
+    """X, y, the weights and the offset, with a formula turned into `Terms` and column names into their columns.
 
-        return terms.read(X, y, sample_weight, offset, data, intercept)
+    `binary` says that the loss takes two classes. The `needed` terms are added to a formula that lacks them.
+    """
+    if isinstance(X, str):
+        from cvxreg.data.formula.read import read
+
+        return read(X, y, sample_weight, offset, data, intercept, binary, needed)
     if data is not None:
         raise InputError("data= goes with a formula, as in fit('y ~ a + b', data=frame). Otherwise give X and y alone.")
     return X, y, sample_weight, offset
+
+
+def resolve_for(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> tuple[Any, Any, Any, Any]:
+    """`resolve`, as this model reads a formula."""
+    intercept, needed = getattr(model, "intercept", True), getattr(model, "smoothed", ())
+    return resolve(X, y, sample_weight, offset, data, intercept, model.loss.binary, needed)
 
 
 def prepare(
@@ -45,12 +61,11 @@ def prepare(
                 "X is a prepared Dataset, which already holds y, the weights and the offset. Give it alone."
             )
         return X
-    offset_name = offset if isinstance(offset, str) else None
-    X, y, sample_weight, offset = resolve(X, y, sample_weight, offset, data, intercept)
+    X, y, sample_weight, offset = resolve(X, y, sample_weight, offset, data, intercept, loss.binary)
     if isinstance(X, Unbuilt):
         matrix, columns, intercept = X.build()
         dataset = prepare(loss, matrix, y, sample_weight, offset)
-        return replace(dataset, columns=replace(columns, offset=offset_name), intercept=intercept)
+        return replace(dataset, columns=columns, intercept=intercept)
     if chunked.streams(X):
         return chunked.prepare(loss, X, y, sample_weight, offset)
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
@@ -76,3 +91,17 @@ def prepare(
             raise InputError(f"offset has shape {offset.shape}, but the predictions have shape {design.n, *outputs}.")
     rows, proportions = Block(design, y, weight, offset), loss.classifies and classes is None
     return Dataset(rows, columns, outputs, thinned(y), offset is not None, classes, proportions=proportions)
+
+
+def prepare_again(model: Any, columns: Columns, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> Dataset:
+    """`prepare` for the data of an existing fit, which has these columns. The rows of a formula may come as a frame."""
+    if isinstance(X, str) and columns.raw is not None:
+        needed = tuple(columns.raw.by_term())
+        X, y, sample_weight, offset = resolve(X, y, sample_weight, offset, data, True, model.loss.binary, needed)
+    if columns.encode is None or isinstance(X, str | Dataset):
+        if columns.names and not isinstance(X, Dataset) and set(getattr(X, "columns", ())) >= set(columns.names):
+            X = X[list(columns.names)]
+        return prepare(model.loss, X, y, sample_weight, offset, data, model.intercept)
+    inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    offset = inputs.offset_at(X, columns.offset if offset is None else offset)
+    return replace(prepare(model.loss, columns.encode(X), y, sample_weight, offset), columns=columns)

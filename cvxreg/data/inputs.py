@@ -14,6 +14,9 @@ from cvxreg.errors import InputError
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
 
+_NOT_NUMBERS = (str, bytes, np.datetime64, np.timedelta64)
+"""What NumPy would turn into floats all the same."""
+
 
 def as_design(X: Any, like: Columns | None = None, argument: str = "X") -> tuple[Design, Columns]:
     """X as a design matrix. With `like`, the columns of a fitted model, a frame is matched to them by name."""
@@ -101,6 +104,11 @@ def column_or_values(values: Any, data: Any, argument: str) -> Any:
     return data[values]
 
 
+def offset_at(data: Any, offset: Any) -> Any:
+    """The offset's values for these rows, if it is a column's name or a formula's function."""
+    return offset(data) if callable(offset) else column_or_values(offset, data, "offset")
+
+
 def _array(values: Any, argument: str) -> Array:
     if np.ma.is_masked(values):
         raise InputError(f"{argument} has masked entries. Drop those rows or fill them in.")
@@ -132,7 +140,7 @@ def _real(values: Array, argument: str) -> Array:
     _refuse_complex(values, argument)
     if values.dtype.kind in "biuf":
         return values.astype(float, copy=False)
-    if values.dtype.kind == "O" and not any(isinstance(value, str | bytes) for value in values.flat):
+    if values.dtype.kind == "O" and not any(issubclass(kind, _NOT_NUMBERS) for kind in set(map(type, values.flat))):
         try:
             return np.where(is_missing(values), np.nan, values).astype(float)
         except (TypeError, ValueError):

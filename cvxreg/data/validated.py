@@ -25,6 +25,9 @@ class Response(Protocol):
     def classifies(self) -> bool: ...
 
     @property
+    def binary(self) -> bool: ...
+
+    @property
     def is_squares(self) -> bool: ...
 
     @property
@@ -38,10 +41,17 @@ class Response(Protocol):
 
 
 class Unbuilt(ABC):
-    """Rows that have yet to be turned into the columns of X."""
+    """Rows that have yet to be turned into the columns of X. A fit to some of them can predict at any others."""
 
-    frame: Any
-    """The raw rows, as a fit's `predict` takes them."""
+    @property
+    @abstractmethod
+    def frame(self) -> Any:
+        """The raw rows, as a data frame."""
+
+    @property
+    @abstractmethod
+    def learns(self) -> bool:
+        """Whether the columns depend on which rows they are built from."""
 
     @abstractmethod
     def take(self, rows: Any) -> "Unbuilt":

@@ -1,6 +1,6 @@
 """Prediction intervals from two quantile fits, calibrated as in Romano, Patterson and Candes (2019, Theorem 2)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from math import ceil
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxreg.data import inputs
 from cvxreg.data.counts import are_counts, draw_counts, whole_counts
-from cvxreg.data.dataset import resolve
+from cvxreg.data.dataset import resolve_for
 from cvxreg.data.streaming.chunks import is_lazy
 from cvxreg.errors import InputError
 from cvxreg.parts.losses import QuantileLoss
@@ -100,7 +100,7 @@ def prediction_interval(
 
     if is_lazy(X):
         raise InputError('Conformal calibration needs X in memory. Call X.compute() first, or use method="raw".')
-    table, values, weight, shift = resolve(X, y, sample_weight, offset, data, getattr(model, "intercept", True))
+    table, values, weight, shift = resolve_for(model, X, y, sample_weight, offset, data)
     raw = table.frame if isinstance(X, str) else table
     inputs.require_aligned(X=raw, y=values, sample_weight=weight, offset=shift)
     values = inputs.per_row(values, "y", raw.shape[0] if getattr(raw, "shape", ()) else None)
@@ -121,8 +121,6 @@ def prediction_interval(
         # All rows fail in the same way, and then the message counts rows as the caller does.
         model.fit(X, y, **given)
         raise
-    if isinstance(offset, str):
-        fit = replace(fit, context=replace(fit.context, columns=replace(fit.context.columns, offset=offset)))
     margin = partial(_margin, (each * out)[held], int(out.sum()))
     shifts = -margin(lower - values[held], tails[0]), margin(values[held] - upper, tails[1])
     return PredictionInterval(fit, tails, shifts, int(out.sum()))

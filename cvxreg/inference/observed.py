@@ -1,13 +1,12 @@
 """The rows of a fit, given again by the user, since a `Fit` keeps none."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cvxreg.data import inputs
-from cvxreg.data.dataset import Dataset, prepare
+from cvxreg.data.dataset import Dataset, prepare_again
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
 from cvxreg.results import Fit
@@ -20,14 +19,7 @@ SAME_LOSS = 1e-6
 
 def rows_of(fit: Fit, X: Any, y: Any, weight: Any, offset: Any, data: Any) -> Dataset:
     """The validated data on the fit's columns, or an `InputError` if it was made on others."""
-    columns, loss = fit.context.columns, fit.model.loss
-    if columns.encode is not None and not isinstance(X, str):
-        inputs.require_aligned(X=X, y=y, sample_weight=weight, offset=offset)
-        dataset = replace(prepare(loss, columns.encode(X), y, weight, offset), columns=columns)
-    else:
-        if columns.names and set(getattr(X, "columns", ())) >= set(columns.names):
-            X = X[list(columns.names)]
-        dataset = prepare(loss, X, y, weight, offset, data, fit.model.intercept)
+    dataset = prepare_again(fit.model, fit.context.columns, X, y, weight, offset, data)
     if dataset.shape != fit.coef.shape or not _reproduces(fit, dataset):
         raise InputError("The fit was made on other data. Give the same X, y, sample_weight and offset.")
     return dataset

@@ -113,7 +113,7 @@ def _fitted(model: Any, X: Any, y: Any, weight: Any, offset: Any, data: Any) -> 
     if isinstance(model, Fit):
         return model, rows_of(model, X, y, weight, offset, data)
     if isinstance(model, Additive):
-        model, dataset = model.expand(X, y, sample_weight=weight, offset=offset)
+        model, dataset = model.expand(X, y, sample_weight=weight, offset=offset, data=data)
     elif isinstance(model, Model | Refit):
         dataset = prepare(model.loss, X, y, weight, offset, data, model.intercept)
     else:

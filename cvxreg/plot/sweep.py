@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
@@ -43,7 +42,7 @@ class Sweep(NamedTuple):
 
 def sweep_of(fit: Fit | NonlinearFit, X: Any, y: Any, column: Any, offset: float | None) -> Sweep:
     """The other columns are held at their median, or at their commonest value if they are not numbers."""
-    encoder = fit.context.columns.encode if isinstance(fit, Fit) else None
+    encoder = (fit.context.columns.raw or fit.context.columns).encode if isinstance(fit, Fit) else None
     left = getattr(encoder, "response", None)
     response, y = y, inputs.column_or_values(y, X, "y")
     inputs.require_aligned(X=X, y=y)
@@ -73,10 +72,10 @@ def sweep_of(fit: Fit | NonlinearFit, X: Any, y: Any, column: Any, offset: float
         rows = grid if np.ndim(X) == 1 else rows.to_numpy()
     y = modelled = inputs.per_row(y, "y", len(x))
     to_drawn: Inverse = np.asarray
-    if left is not None and (term := str(left.spec.formula)) not in left.variables:
+    if left is not None:
         y, modelled, inverse = _response(left, whole, y, fit.predict(rows, offset))
         to_drawn = inverse or to_drawn
-        ylabel = literal(left.variables[0] if inverse else term_name(term), 2 * LONGEST)
+        ylabel = literal(left.variables[0] if inverse else term_name(left.code.label), 2 * LONGEST)
     return Sweep(x, y, modelled, to_drawn, grid, rows, {"xlabel": xlabel, "ylabel": ylabel}, len(used) == 1)
 
 
@@ -90,15 +89,14 @@ def _response(left: Any, frame: pd.DataFrame, y: Array, fitted: Array) -> tuple[
     if name not in frame and not others:
         # Without the column to compare y with, it is on whichever scale the fit lies nearer to.
         centre, guess = np.median(fitted), frame.assign(**{name: y})
-        if abs(np.median(_vector(left.learn(guess)[0])) - centre) < abs(np.median(y) - centre):
+        if abs(np.median(left(guess)) - centre) < abs(np.median(y) - centre):
             frame = guess
     if not set(left.variables) <= set(frame) or not any(np.array_equal(frame[each], y) for each in left.variables):
         return y, y, None
-    matrix, columns = left.learn(frame)
-    modelled = _vector(matrix)
+    modelled = left(frame)
     if others or (np.diff(modelled[np.argsort(y)]) < 0).any():
         return modelled, modelled, None
-    return y, modelled, partial(_inverse, columns.encode, y)
+    return y, modelled, partial(_inverse, left, y)
 
 
 def _inverse(left: Any, y: Array, fitted: Array) -> Array:
@@ -107,11 +105,7 @@ def _inverse(left: Any, y: Array, fitted: Array) -> Array:
     low, high = (np.full(np.size(fitted), end) for end in (0.0 if y.min() > 0 else y.min() - reach, y.max() + reach))
     for _ in range(HALVINGS):
         middle = (low + high) / 2
-        there = _vector(left({left.variables[0]: middle}))
+        there = left({left.variables[0]: middle})
         below = np.where(np.isnan(there), middle < y.min(), there < np.ravel(fitted))
         low, high = np.where(below, middle, low), np.where(below, high, middle)
     return high.reshape(np.shape(fitted))
-
-
-def _vector(matrix: Any) -> Array:
-    return sp.csr_array(matrix).toarray()[:, 0]

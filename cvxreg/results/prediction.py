@@ -43,7 +43,7 @@ def _of_chunk(columns: Columns, coefs: Array, intercepts: Array, chunk: Chunk) -
 
 
 def _in_memory(columns: Columns, coefs: Array, intercepts: Array, X: Any, offset: Any) -> Array:
-    offset = inputs.column_or_values(offset, X, "offset")
+    offset = inputs.offset_at(X, offset)
     inputs.require_aligned(X=X, offset=offset)
     design, _ = inputs.as_design(X if columns.encode is None else columns.encode(X), columns)
     stacked = np.moveaxis(coefs, 1, -1)

@@ -42,9 +42,9 @@ def with_single_outcomes(sample: Sample) -> Sample:
         return sample
     rows = by_outcome(sample.data.rows.collect(PURPOSE))
     data = replace(sample.data, rows=rows, moments=None)
-    if not isinstance(sample, RawSample):
-        return replace(sample, data=data)
     twice = np.tile(np.arange(rows.X.n // 2), 2)
+    if not isinstance(sample, RawSample):
+        return replace(sample, data=data, raw=take_rows(sample.raw, twice))
     divisible = {name: take_rows(value, twice) for name, value in sample.divisible.items()}
     return replace(sample, data=data, divisible=divisible | {"y": rows.y, "sample_weight": rows.weight})
 

@@ -64,19 +64,22 @@ class Folds:
         columns, block = self.sample.data.columns, self.sample.data.block
         if columns.terms is None or block is None:
             return []
-        X, sides = sp.csc_array(block.X.matrix), [self._sides(fold)[:2] for fold in range(self.splits.count)]
-        coded = {term: X[:, places] for term, places in columns.by_term().items()}
-        patterns = {
-            term: part @ np.random.default_rng(0).random(part.shape[1])
-            for term, part in coded.items()
-            if np.isin(part.data, (-1, 0, 1)).all()
-        }
-        rows = [(train(block), test(block)) for train, test in sides]
+        random, levels = np.random.default_rng(0), {}
+        for term, places in columns.by_term().items():
+            part = block.X.columns(places).matrix
+            if ((entries := part.data if sp.issparse(part) else part) == np.sign(entries)).all():
+                levels[term] = np.unique(part @ random.random(len(places)), return_inverse=True)[1]
+        folds = range(self.splits.count if levels else 0)
+        rows = [(self.splits.train(fold)(block), self.splits.test(fold)(block)) for fold in folds]
         return [
             f"{term} has levels that the training rows of a fold lack. {count} held-out rows were scored with no "
             "effect learned for their level. Merge rare levels to avoid this."
-            for term, level in patterns.items()
-            if (count := sum(np.isin(level[test], level[train], invert=True).sum() for train, test in rows))
+            for term, level in levels.items()
+            if (
+                count := sum(
+                    (np.bincount(level[train], minlength=len(level))[level[test]] == 0).sum() for train, test in rows
+                )
+            )
         ]
 
 
@@ -162,7 +165,7 @@ def _columns_of(sample: Sample, select: Select) -> Any:
     """The selected rows of X as `predict` takes them, or None if they are streamed."""
     if sample.data.block is None:
         return None
-    X = sample.arguments(select)["X"]
+    X = sample.arguments(select)["X"] if sample.raw is None else sample.raw.take(select(sample.data.block))
     if not isinstance(X, Dataset):
         return X.frame if isinstance(X, Unbuilt) else X
     matrix = X.rows.collect("").X.matrix

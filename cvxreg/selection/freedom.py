@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack, solve_triangular
 
-from cvxreg.data.dataset import Dataset, prepare
+from cvxreg.data.dataset import Dataset, prepare_again
 from cvxreg.data.folds import total_weight
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block, Rows
@@ -55,9 +55,7 @@ def fitted_data(result: Any, X: Any, y: Any, sample_weight: Any, offset: Any, da
     if not isinstance(result, Fit | Path):
         raise InputError(f"The first argument must be a Fit or a Path, not {brief(result)}. Fit the model first.")
     model, context = result.model, result.context
-    if (encode := context.columns.encode) is not None and not isinstance(X, str | Dataset):
-        X = encode(X)
-    dataset = prepare(model.loss, X, y, sample_weight, offset, data, model.intercept)
+    dataset = prepare_again(model, context.columns, X, y, sample_weight, offset, data)
     (weight,) = dataset.rows.total(total_weight)
     given, fitted = dataset.columns, context.columns
     renamed = given.names is not None and fitted.names is not None and given.names != fitted.names

@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
 from cvxreg.data import inputs
-from cvxreg.data.dataset import Dataset, prepare, resolve
+from cvxreg.data.dataset import Dataset, prepare, resolve_for
 from cvxreg.data.folds import Select, Subset
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block
@@ -33,6 +33,8 @@ class Sample:
     _: KW_ONLY
     unweighted: bool = False
     """True if the rows are known to have no weights."""
+    raw: Unbuilt | None = None
+    """The rows that a formula made the columns from."""
 
     def arguments(self, select: Select | None = None, moments: Moments | None = None) -> dict[str, Any]:
         """What `fit` and `path` take for the selected rows. Rows whose `moments` are known are not gathered."""
@@ -78,8 +80,7 @@ class RawSample(Sample):
 
     def predictions(self, path: Any, select: Select, reduce: Callable[[Block, Array], Any]) -> list[Any]:
         held = self.arguments(select)
-        X, formula = held["X"], isinstance(held["X"], Unbuilt)
-        etas = path.linear_predictor(X.frame if formula else X, offset=held["offset"])
+        etas = path.linear_predictor(held["X"], offset=held["offset"])
         return [reduce(Subset(self.data.rows, select).collect(""), etas)]
 
     def for_workers(self) -> Sample:
@@ -110,12 +111,13 @@ def observe(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: A
     if not all(hasattr(model, name) for name in ("loss", "fit", "path", "replace")):
         raise InputError(f"model must be a model such as lasso(), not {brief(model)}.")
     given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-    intercept = getattr(model, "intercept", True)
-    divisible = dict(zip(given, resolve(X, y, sample_weight, offset, data, intercept), strict=True))
+    divisible = dict(zip(given, resolve_for(model, X, y, sample_weight, offset, data), strict=True))
     if isinstance(X, str):
-        whole = prepare(model.loss, **divisible)
         # A formula may use the caller's variables, so it is read here, and never in a worker.
-        return RawSample(whole, given | {"data": data}, divisible)
+        whole = prepare(model.loss, **divisible)
+        if isinstance(model, Model | Refit) and not divisible["X"].learns:
+            return Sample(whole, unweighted=divisible["sample_weight"] is None, raw=divisible["X"])
+        return RawSample(whole, {"X": whole}, divisible)
     if not isinstance(model, Model | Refit):
         if is_lazy(X):
             raise InputError(f"{type(model).__name__} learns its columns from rows in memory. Load X first.")

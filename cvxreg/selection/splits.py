@@ -141,15 +141,15 @@ def all_strata(data: Dataset) -> Array:
     return result
 
 
-def group_index(groups: Any, n: int) -> Array:
+def group_index(groups: Any, n: int, argument: str = "groups") -> Array:
     """Each row's group, as a position among the sorted labels."""
-    labels = inputs.per_row(groups, "groups", n, labels=True)
+    labels = inputs.per_row(groups, argument, n, labels=True)
     if labels.ndim != 1:
-        raise InputError(f"groups has shape {labels.shape}. Give one label per row.")
+        raise InputError(f"{argument} has shape {labels.shape}. Give one label per row.")
     try:
         return np.unique(labels, return_inverse=True)[1]
     except TypeError:
-        raise InputError("groups mixes labels of different types. Convert them all to strings.") from None
+        raise InputError(f"{argument} mixes labels of different types. Convert them all to strings.") from None
 
 
 def make_splits(data: Dataset, cv: Any, groups: Any, seed: int, X: Any, y: Any, unweighted: bool) -> Splits:
@@ -165,7 +165,9 @@ def make_splits(data: Dataset, cv: Any, groups: Any, seed: int, X: Any, y: Any, 
     if not hasattr(cv, "split"):
         if groups is not None:
             raise InputError("groups would have no effect, because cv lists the folds itself. Drop one of the two.")
-        return _checked(list(cv), data, strata)
+        listed = cv if hasattr(cv, "shape") else list(cv)
+        one_each = getattr(listed, "ndim", 1) == 1 and len(listed) and np.isscalar(next(iter(listed)))
+        return _checked(_by_label(listed, strata) if one_each else list(listed), data, strata)
     if groups is not None:
         group_index(groups, len(strata))
     X = X if data.block and not isinstance(X, Dataset | dict | None) else np.empty((len(strata), 0))
@@ -175,6 +177,16 @@ def make_splits(data: Dataset, cv: Any, groups: Any, seed: int, X: Any, y: Any, 
     except ValueError as error:
         raise InputError(f"cv could not split the rows: {error}") from error
     return _checked(pairs, data, strata)
+
+
+def _by_label(labels: Any, strata: Array) -> list[Any]:
+    """A fold for each label, which tests the rows that have it."""
+    if len(labels) != len(strata):
+        raise InputError(f"cv has {len(labels)} fold numbers, but there are {len(strata)} rows. Give one per row.")
+    index = group_index(labels, len(strata), "cv")
+    if not index.any():
+        raise InputError("cv puts every row in the same fold. Give at least two different fold numbers.")
+    return [(np.flatnonzero(index != fold), np.flatnonzero(index == fold)) for fold in range(index.max() + 1)]
 
 
 def _by_group(data: Dataset, strata: Array, groups: Array, count: int, seed: int) -> list[Any]:
@@ -190,7 +202,9 @@ def _by_group(data: Dataset, strata: Array, groups: Array, count: int, seed: int
 
 def _checked(pairs: list[Any], data: Dataset, strata: Array) -> Listed:
     if not pairs or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
-        raise InputError("cv must be a number of folds, a scikit-learn splitter or a list of (train, test) positions.")
+        raise InputError(
+            "cv must be a number of folds, each row's fold, a scikit-learn splitter or (train, test) positions."
+        )
     trains, tests = ([_live(pair[side], strata, fold) for fold, pair in enumerate(pairs)] for side in (0, 1))
     for fold, train in enumerate(trains):
         if not len(train):

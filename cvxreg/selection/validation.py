@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from cvxreg.data.counts import are_counts
+from cvxreg.data.inputs import require_aligned
 from cvxreg.errors import InputError
 from cvxreg.parts.losses import Loss
 from cvxreg.selection.counted import CountedFolds, with_single_outcomes
@@ -39,11 +40,11 @@ def cross_validate(
     """Score the model's path on held-out rows, and refit it on all rows at the best point.
 
     `cv` is a number of shuffled folds, which `seed` fixes and which are stratified for classes and keep each of
-    `groups` whole; or a scikit-learn splitter; or a list of (train, test) positions. `scoring` is the model's own
-    loss by default, which for a likelihood is half the deviance; or another loss, "deviance", "mse", "mae",
-    "misclassification", "auc", a scikit-learn scorer or its name, or a function of (y, prediction). `refit` is "min",
-    "1se" or None. With `frequency_weights`, shuffled folds share out the observations that each row stands for. Other
-    `options` are those of `Model.path`.
+    `groups` whole; or each row's fold number; or a scikit-learn splitter; or a list of (train, test) positions.
+    `scoring` is the model's own loss by default, which for a likelihood is half the deviance; or another loss,
+    "deviance", "mse", "mae", "misclassification", "auc", a scikit-learn scorer or its name, or a function of (y,
+    prediction). `refit` is "min", "1se" or None. With `frequency_weights`, shuffled folds share out the observations
+    that each row stands for. Other `options` are those of `Model.path`.
 
     Without `lams` or `ts` the grid is that of `Model.path`, extended while the best score lies at its end.
     """
@@ -79,6 +80,7 @@ def compare_models(
     if not named:
         raise InputError("models is empty. Give at least one model.")
     groups = aligned_groups(groups, X, y, data)
+    require_aligned(X=X, data=data, y=y, cv=cv)
     counted = are_counts(frequency_weights)
     splits_rows = counted and sample_weight is not None and groups is None and isinstance(cv, Integral)
     shared: dict[Any, Folds] = {}

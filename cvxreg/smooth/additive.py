@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
-from cvxreg.data.dataset import Dataset, prepare
+from cvxreg.data.dataset import Dataset, prepare, resolve_for
 from cvxreg.data.design import Dense, Design, Sparse
 from cvxreg.data.moments import measure
 from cvxreg.errors import InputError
@@ -41,7 +41,7 @@ class Encoder:
     """For each term: its raw columns, its basis functions and their training means."""
 
     def __call__(self, X: Any) -> Any:
-        design = inputs.as_design(X, self.raw)[0]
+        design = inputs.as_design(X if self.raw.encode is None else self.raw.encode(X), self.raw)[0]
         inputs.require_finite(design, self.raw)
         return self.apply(design).matrix
 
@@ -62,6 +62,9 @@ class Additive(Part):
     columns of X b, by default all that no term uses. `penalty`, `constraints` and `standardize` act on those columns
     only, and count positions among them. Results are an ordinary `Fit` or `Path`, with the linear coefficients first,
     and predict from raw data.
+
+    X may be a formula over the columns of `data`, which then gives the linear terms, factors included. A smooth term
+    names a column or an expression, whether or not the formula has it.
     """
 
     loss: Loss
@@ -84,6 +87,11 @@ class Additive(Part):
         options = {name: getattr(self, name) for name in ("lam", "constraints", "intercept", "standardize")}
         return Model(self.loss, self.penalty, **options)
 
+    @property
+    def smoothed(self) -> tuple[str, ...]:
+        """The names that the smooth terms use."""
+        return tuple(each for term in self.terms for each in np.ravel(term.columns).tolist() if isinstance(each, str))
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed."""
         return dataclasses.replace(self, **changes)
@@ -92,23 +100,29 @@ class Additive(Part):
         # The linear part travels as a `Model`, which pickles even if it holds lambdas.
         return _restore, (type(self), self._linear_model(), self.terms, self.linear)
 
-    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None, **options: Any) -> Fit:
+    def fit(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None, **options: Any
+    ) -> Fit:
         """Learn the bases and solve. Takes the options of `Model.fit`."""
-        model, data = self.expand(X, y, sample_weight=sample_weight, offset=offset)
-        return model.fit(data, **options)
+        model, rows = self.expand(X, y, sample_weight=sample_weight, offset=offset, data=data)
+        return model.fit(rows, **options)
 
-    def path(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None, **options: Any) -> Path:
+    def path(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None, **options: Any
+    ) -> Path:
         """Learn the bases once and solve along a path. Takes the options of `Model.path`."""
-        model, data = self.expand(X, y, sample_weight=sample_weight, offset=offset)
+        model, rows = self.expand(X, y, sample_weight=sample_weight, offset=offset, data=data)
         if options.get("min_ratio") is None:
             squared = any(term.is_quadratic for term in self.terms)
             options["min_ratio"] = SMOOTHING_RANGE if squared else SMOOTHING_RANGE**0.5
-        return model.path(data, **options)
+        return model.path(rows, **options)
 
-    def to_cvxpy(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None) -> Declaration:
+    def to_cvxpy(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None
+    ) -> Declaration:
         """The model on its learned columns, as a plain `cvxpy.Problem`."""
-        model, data = self.expand(X, y, sample_weight=sample_weight, offset=offset)
-        return model.to_cvxpy(data)
+        model, rows = self.expand(X, y, sample_weight=sample_weight, offset=offset, data=data)
+        return model.to_cvxpy(rows)
 
     def components(self, fit: Fit, X: Any) -> dict[str, Array]:
         """Each linear column's and smooth term's share of a fit's linear predictor at the rows of X."""
@@ -118,11 +132,13 @@ class Additive(Part):
         design = columns.encode(X)
         return {term: design[:, places] @ fit.coef[places] for term, places in columns.by_term().items()}
 
-    def expand(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None) -> tuple[Model, Dataset]:
+    def expand(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None
+    ) -> tuple[Model, Dataset]:
         """The plain `Model` that this one is on these rows, and the data to fit it to."""
-        if X is None or isinstance(X, str):
-            raise InputError("Additive takes X as an array or a data frame, and its terms name the columns.")
-        data = prepare(self.loss, self._used(X), y, sample_weight, offset)
+        if X is None:
+            raise InputError("Additive takes X as an array, a data frame or a formula, and its terms name the columns.")
+        data = prepare(self.loss, *resolve_for(self, self._used(X), y, sample_weight, offset, data))
         block, raw = data.rows.collect("a smooth term"), data.columns
         inputs.require_finite(block.X, raw)
         seen = block.weighted_only()
@@ -131,7 +147,7 @@ class Additive(Part):
         linear = self._linear_places(raw, np.concatenate(places))
         labels = [f"x{place}" for place in range(raw.count)] if raw.names is None else raw.names
         names = [labels[place] for place in linear]
-        owners = list(map(str, names))
+        owners = [str((raw.terms or labels)[place]) for place in linear]
         scale = loss_scale(self.loss, seen)
         constant = measure(seen, gram=False).constant
         smooth, penalties, shapes = [], [], []
@@ -159,15 +175,17 @@ class Additive(Part):
             if term.shapes and len(rows := term.shape_rows(basis)):
                 shapes.append(Within(LinearConstraint(rows, 0), where))
         encoder = Encoder(raw, linear, tuple(smooth))
-        columns = Columns(len(names), tuple(names), tuple(owners), encoder)
-        model = restricted(self._linear_model(), slice(0, len(linear)))
+        columns = Columns(len(names), tuple(names), tuple(owners), encoder, raw.offset, raw)
+        model = restricted(
+            self._linear_model().replace(intercept=self.intercept and data.intercept), slice(0, len(linear))
+        )
         model = model.replace(penalty=add_up([model.penalty, *penalties]), constraints=[*model.constraints, *shapes])
         rows = dataclasses.replace(block, X=encoder.apply(block.X))
         return model, dataclasses.replace(data, rows=rows, columns=columns, moments=None)
 
     def _used(self, X: Any) -> Any:
         """A frame without the columns that the model leaves out, which may then hold anything."""
-        if self.linear is None or not hasattr(X, "columns"):
+        if self.linear is None or isinstance(X, Dataset) or not hasattr(X, "columns"):
             return X
         wanted = [each for part in (self.linear, *(t.columns for t in self.terms)) for each in np.ravel(part).tolist()]
         if not all(isinstance(each, str) and each in X.columns for each in wanted):

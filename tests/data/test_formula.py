@@ -201,7 +201,6 @@ def test_bad_new_rows_are_named(change, message):
         ("y ~ np.log(dose - 5)", {}, r"np.log\(dose - 5\).*row"),
         ("y ~ dose + I(age - age.mean())", {}, r"I\(age - age.mean\(\)\) computes a row's value from other rows"),
         ("y ~ pd.qcut(dose, 3)", {}, "from other rows"),
-        ("y ~ np.where(age > 50, 'old', 'young')", {}, "Wrap it in C"),
         ("y ~ .", {"data": {"y": [1, 2], 0: [3, 4], 1: [5, 7]}}, "column named 1"),
         ("y ~ day", {}, "'day'.*dates"),
         ("y ~ age", {"sample_weight": "weight"}, "sample_weight names 'weight'"),

@@ -1,0 +1,77 @@
+"""The functions that a formula may call without the caller's defining them: formulaic's, and the common ones of R."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, PolyContrasts, TreatmentContrasts
+
+from cvxreg.data.formula.frames import EXACT_INTEGERS
+from cvxreg.data.formula.splines import BASES
+
+
+class Categories(NamedTuple):
+    """Values that are to be coded by their levels."""
+
+    values: Any
+    contrasts: Any = None
+    levels: list[Any] | None = None
+    spans_intercept: bool = True
+
+
+def categories(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Categories:
+    """`C`, which names the level 2 as such although whole numbers are held as floats."""
+    if isinstance(data, Categories):
+        data, levels = data.values, data.levels if levels is None else levels
+    values = data if isinstance(getattr(data, "dtype", None), pd.api.extensions.ExtensionDtype) else np.asarray(data)
+    if values.dtype.kind == "f" and ((values % 1 == 0) & (abs(values) <= EXACT_INTEGERS)).all():
+        values = values.astype(int)
+    if contrasts is not None and not isinstance(contrasts, Contrasts):
+        contrasts = contrasts() if isinstance(contrasts, type) else CustomContrasts(contrasts)
+    return Categories(values, contrasts, None if levels is None else list(levels), spans_intercept)
+
+
+def _relevel(x: Any, ref: Any) -> Categories:
+    found = categories(x)
+    # R's levels are text, even those that stand for numbers.
+    base = next((level for level in pd.unique(found.values) if str(level) == str(ref)), ref)
+    return found._replace(contrasts=TreatmentContrasts(base))
+
+
+def _cbind(*columns: Any) -> Any:
+    return np.column_stack([np.asarray(column, float) for column in columns])
+
+
+FUNCTIONS: dict[str, Any] = {
+    **{name: function for name, function in TRANSFORMS.items() if name != "hashed"},
+    **BASES,
+    **{name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos", "tan", "floor", "sign", "pi")},
+    "C": categories,
+    "exp10": lambda x: 10.0**x,
+    "factor": lambda x, levels=None: categories(x, levels=levels),
+    "ordered": lambda x, levels=None: categories(x, PolyContrasts, levels=levels),
+    "relevel": _relevel,
+    "offset": lambda x: np.asarray(x, float),
+    "cbind": _cbind,
+    "Surv": _cbind,
+    "c": lambda *values: list(values),
+    "ifelse": np.where,
+    "pmin": np.minimum,
+    "pmax": np.maximum,
+    "TRUE": True,
+    "FALSE": False,
+}
+
+_SMOOTH = "Use ns(x, df=4), or for a penalized curve Additive(loss, Spline('x')) with the formula of the other terms."
+INSTEAD = {
+    "s": _SMOOTH,
+    "lo": _SMOOTH,
+    "te": "Use Additive(loss, Kernel(['a', 'b'])) with the formula of the other terms.",
+    "cut": "Import pandas as pd, and write pd.cut(x, [0, 10, 20]).",
+    "interaction": "Write a:b.",
+    "mean": "For x - mean(x), write center(x).",
+    "sd": "For x / sd(x), write scale(x).",
+    "rcs": "Write ns(x, df=4).",
+}
+"""What to write for functions of R that are not here."""
