@@ -16,6 +16,7 @@ from cvxreg.solve.run import budget_grid, solve_path
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import number, numbers, whole_number
 from cvxreg.support.arrays import Array
+from cvxreg.support.memory import require_memory
 
 
 class Model(Specification):
@@ -82,7 +83,9 @@ class Model(Specification):
         if min_ratio is not None and not 0 < number(min_ratio, "min_ratio") < 1:
             raise InputError(f"min_ratio is {min_ratio}, but must lie strictly between 0 and 1.")
         model, budget = self.moving_form(lams, ts, budget)
-        problem = set_up(*model._meet(X, y, sample_weight, offset, data), many=True)
+        model, dataset = model._meet(X, y, sample_weight, offset, data)
+        _require_room(dataset, n_lams if lams is ts is None else np.size(ts if lams is None else lams))
+        problem = set_up(model, dataset, many=True)
         if budget is None:
             grid = lambda_grid(problem, n_lams, min_ratio) if lams is None else _grid(lams, "lams", 0.0)
             points = points_at(problem, grid)
@@ -123,6 +126,13 @@ class Model(Specification):
         dataset = prepare(self.loss, X, y, sample_weight, offset, data, self.intercept)
         model = self.replace(intercept=False) if self.intercept and not dataset.intercept else self
         return drop_constant_columns(model, dataset), dataset
+
+
+def _require_room(data: Dataset, points: int) -> None:
+    """A path holds its coefficients about three times while it is solved, and a record for each point."""
+    size = int(np.prod(data.shape))
+    what = f"A path of {points:,} points with {size:,} coefficients each"
+    require_memory(points * (24.0 * size + 1000), what, "Use a smaller n_lams, or fewer lams or ts.")
 
 
 def _tolerance(tol: float | None) -> float | None:

@@ -101,20 +101,35 @@ def make_data(loss=None, n=60, p=P, seed=0):
     return X, response(loss or cr.SquaredLoss(), X, seed)
 
 
-def solve_declaration(model, X, y, **data):
-    """The declaration, solved by Clarabel to high accuracy with no help from cvxreg."""
-    declared = model.to_cvxpy(X, y, **data)
+def solve_tightly(problem):
+    """Solve a CVXPY problem by Clarabel, as accurately as it can."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for accuracy in (1e-11, 1e-10, 1e-9, 1e-8):
             try:
                 options = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], accuracy)
-                declared.problem.solve(solver="CLARABEL", warm_start=False, **options)
+                problem.solve(solver="CLARABEL", warm_start=False, **options)
             except cp.SolverError:
                 continue
-            if declared.problem.status == "optimal":
+            if problem.status == "optimal":
                 break
-    assert declared.problem.status in ("optimal", "optimal_inaccurate")
+    assert problem.status in ("optimal", "optimal_inaccurate")
+
+
+def hold(problem, values):
+    """Give some variables the paired values, and any others their best. Returns whether there were others."""
+    own = {v.id for v in problem.variables()} - {v.id for v, _ in values}
+    if own:
+        solve_tightly(cp.Problem(problem.objective, [*problem.constraints, *(v == value for v, value in values)]))
+    for variable, value in values:
+        variable.value = value
+    return bool(own)
+
+
+def solve_declaration(model, X, y, **data):
+    """The declaration, solved with no help from cvxreg."""
+    declared = model.to_cvxpy(X, y, **data)
+    solve_tightly(declared.problem)
     return declared
 
 
@@ -128,11 +143,13 @@ def assert_matches_declaration(fit, X, y, *, coef=None, **data):
     assert fit.objective == pytest.approx(best, rel=1e-7, abs=1e-9)
     if coef is not None:
         np.testing.assert_allclose(fit.coef, best_coef, atol=coef * max(np.abs(best_coef).max(), 1e-3))
-    own = [v for v in declared.problem.variables() if v is not declared.coef and v is not declared.intercept]
-    if not own:
-        declared.coef.value = fit.coef
-        if fit.model.intercept:
-            declared.intercept.value = fit.intercept
-        assert declared.problem.objective.value == pytest.approx(fit.objective, rel=1e-9, abs=1e-12)
-        assert all(np.max(each.violation()) <= 1e-8 for each in declared.problem.constraints)
+    attained = fit.model.to_cvxpy(X, y, **data)
+    problem, held = (
+        attained.problem,
+        [(attained.coef, fit.coef)] + [(attained.intercept, fit.intercept)] * fit.model.intercept,
+    )
+    own = hold(problem, held)
+    rel, near = (1e-7, 1e-9) if own else (1e-9, 1e-12)
+    assert problem.objective.value == pytest.approx(fit.objective, rel=rel, abs=near)
+    assert all(np.max(each.violation()) <= 1e-8 for each in problem.constraints)
     return declared

@@ -58,9 +58,8 @@ def require_compilable(roots: Sequence[Any], *, and_solvable: bool) -> None:
         inner = [found[id(each)] for each in node.args if id(each) in found]
         counts = [each.nonzeros for each in inner]
         nonzeros, added = _nonzeros(node, counts, columns)
-        if any(counts) and (side := _SIDES.get(type(node).__name__)) is not None:
-            rows = side(node.args[0].shape or (1,)) ** 2 / 2
-            added += 2 * rows + and_solvable * semidefinite_entries(rows)
+        rows = _side(node) ** 2 / 2 if nonzeros or added else 0.0
+        added += 2 * rows + and_solvable * semidefinite_entries(rows)
         found[id(node)] = _Node(nonzeros, min(1.0 + sum(each.copies for each in inner), 1e30))
         total += added
         if max(added, nonzeros) > 4 * largest:  # otherwise it only passes on what an operand made large
@@ -71,13 +70,24 @@ def require_compilable(roots: Sequence[Any], *, and_solvable: bool) -> None:
         what, cure = "A tree of this many subexpressions", "Use whole-array atoms in place of a Python loop."
     else:
         shapes = " and ".join(str(each.shape) for each in culprit.args[:2]) or culprit.shape
-        what = f"The cone program for {type(culprit).__name__} of shape {shapes}"
+        name = type(culprit).__name__
+        if name == "Promote":
+            name, shapes = "a scalar that is spread over an array", culprit.shape
+        what = f"The cone program for {name} of shape {shapes}"
         cure = "Apply it to fewer entries, or write it with variables of its own so that it stays sparse."
     require_memory(BYTES_PER_ENTRY * (total + visits), what, cure)
 
 
 def _size(node: Any) -> int:
     return prod(node.shape)
+
+
+def _side(node: Any) -> int:
+    """The side of the semidefinite cone that a node needs, or 0."""
+    if isinstance(node, cp.Variable):
+        return node.shape[-1] if node.attributes["PSD"] or node.attributes["NSD"] else 0
+    side = _SIDES.get(type(node).__name__)
+    return side(node.args[0].shape or (1,)) if side else 0
 
 
 def _is_epigraph(node: Any) -> bool:

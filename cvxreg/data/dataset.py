@@ -11,6 +11,10 @@ from cvxreg.data.streaming import chunked
 from cvxreg.data.validated import Dataset as Dataset
 from cvxreg.data.validated import Response, Unbuilt, thinned
 from cvxreg.errors import InputError
+from cvxreg.support.memory import require_memory
+
+BYTES_PER_PREDICTION = 32.0
+"""Any route holds each prediction, its loss and its derivatives."""
 
 
 def resolve(
@@ -83,8 +87,13 @@ def prepare(
             raise InputError("sample_weight is zero for every row. At least one weight must be positive.")
         inputs.require_finite(design, columns)
     classes = loss.find_classes(y if weight is None else y[weight > 0], levels) if loss.classifies else None
+    if classes is not None:
+        cure = "If y is a quantity and not a label, use a regression loss."
+        require_memory(BYTES_PER_PREDICTION * design.n * (len(classes) - 2), f"A fit to {len(classes):,} classes", cure)
     y = loss.encode(y, classes)
     outputs = loss.outputs(y)
+    for count in outputs:
+        require_memory(BYTES_PER_PREDICTION * design.n * count, f"A fit with {count:,} outputs", "Fit fewer at a time.")
     if offset is not None:
         offset = inputs.as_offset(offset, design.n)
         if offset.shape[1:] not in ((), outputs):

@@ -19,6 +19,7 @@ from cvxreg.selection.sample import Sample, aligned_groups, generator, in_parall
 from cvxreg.smooth.additive import Additive
 from cvxreg.support.arguments import whole_number
 from cvxreg.support.arrays import Array
+from cvxreg.support.memory import require_memory
 
 MOST_DRAWS = 50
 
@@ -96,6 +97,7 @@ def bootstrap(
         raise InputError(f"There are {n:g} observations for {len(fit.parameters)} coefficients: too few to resample.")
     if fit.is_free and fit.rank is not None and fit.rank < len(fit.parameters):
         raise InputError("X is rank deficient, so its coefficients have no standard errors. Drop redundant columns.")
+    require_memory(n_resamples * (24.0 * len(fit.parameters) + 1000), "The bootstrap", "Use a smaller n_resamples.")
     # Every task gets this one object, so that joblib's Dask backend scatters it once.
     sample = _Resampled(replace(dataset, rows=block, moments=None), method, counted, clusters)
     jobs = ((fit.refit or fit.model, fit.is_free and fit.rank, rng) for rng in generator(seed).spawn(n_resamples))

@@ -17,6 +17,7 @@ from cvxreg.selection.sample import Sample, aligned_groups, in_parallel, observe
 from cvxreg.selection.splits import Dealt, all_strata, group_index
 from cvxreg.support.arguments import number, whole_number
 from cvxreg.support.arrays import Array
+from cvxreg.support.memory import require_memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,6 +124,7 @@ def stability_selection(
         grid = grid[: np.searchsorted(np.maximum.accumulate(support[:, candidates].sum(1)), 2 * most, "right") + 1]
         grid = np.concatenate([grid[0] * np.geomspace(2, 1, 10, endpoint=False), grid])
     settings = {name: value for name, value in options.items() if name not in ("n_lams", "min_ratio")} | {"lams": grid}
+    require_memory(count * (support.size + 1000.0), "Stability selection", "Use a smaller n_subsamples.")
     halves = _halves(sample, count, groups, splits_rows, whole_number(seed, "seed", 0))
     jobs = [(model, select, settings) for select in halves]
     times, unions = np.zeros((len(grid), len(candidates))), np.zeros(len(grid))

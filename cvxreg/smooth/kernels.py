@@ -61,6 +61,8 @@ class Kernel(Smooth):
             raise InputError(f"{self!r} has a shape and {count} columns. A shape needs a term of one column.")
         if np.shape(self.bandwidth) not in ((), (count,)):
             raise InputError(f"bandwidth must be one number, or one for each of the term's {count} columns.")
+        size = len(self.centres) if np.ndim(self.centres) else self.centres
+        require_memory(32.0 * size * (len(values) + size), "The kernel matrix", "Use fewer centres.")
         mean = np.average(values, 0, weight)
         covariance = np.atleast_2d(np.cov(values.T, aweights=weight, ddof=0))
         deviation = np.sqrt(covariance.diagonal())
@@ -71,7 +73,6 @@ class Kernel(Smooth):
         else:
             centres = _spread_like(values, weight, covariance / deviation / deviation[:, None], self.centres)
         centres = np.unique(centres, axis=0)
-        require_memory(32.0 * len(centres) * (len(values) + len(centres)), "The kernel matrix")
         bandwidth = self.bandwidth
         if bandwidth is None:
             # The median distance between rows suits many columns. Few columns can afford finer detail.

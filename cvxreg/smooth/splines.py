@@ -12,6 +12,7 @@ from cvxreg.parts.penalties import L1, L2Squared
 from cvxreg.smooth.terms import Basis, Smooth, absolute_strength, quadratic_strength, quantiles
 from cvxreg.support.arguments import brief, numbers, whole_number
 from cvxreg.support.arrays import Array
+from cvxreg.support.memory import require_memory
 
 PENALTIES = ("roughness", "tv", None)
 
@@ -62,6 +63,8 @@ class Spline(Smooth):
         inner = (self._inner_knots(x, weight, low, high) - low) / width
         if degree == 0 and not len(inner):
             inner = np.array([0.5])
+        size = len(inner) + degree + 1.0
+        require_memory(16 * size * (len(x) + (degree + 2) * size), f"{self!r}", "Use fewer knots or a lower degree.")
         knots = np.r_[np.zeros(degree + 1), inner, np.ones(degree + 1)]
         # The first B-spline is left out, because together they would repeat the intercept.
         spline = BSpline(knots, np.eye(len(knots) - degree - 1)[:, 1:], degree)

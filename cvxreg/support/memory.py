@@ -22,7 +22,7 @@ def require_memory(needed: float, what: str, cure: str = "Use fewer rows or colu
     """Raise `TooLarge` if that many bytes are not available to this process. `cure` is the message's advice."""
     if needed >= ALWAYS_FITS and needed > (available := available_memory()):
         raise TooLarge(
-            f"{what} needs an estimated {needed / 1e9:,.1f} GB of memory, and {available / 1e9:.1f} GB is available. "
+            f"{what} needs an estimated {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is available. "
             + cure
         )
 
