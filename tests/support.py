@@ -101,6 +101,10 @@ def make_data(loss=None, n=60, p=P, seed=0):
     return X, response(loss or cr.SquaredLoss(), X, seed)
 
 
+class ReferenceFailed(AssertionError):
+    """The independent solver gave no answer to compare with."""
+
+
 def solve_tightly(problem):
     """Solve a CVXPY problem by Clarabel, as accurately as it can."""
     with warnings.catch_warnings():
@@ -113,7 +117,8 @@ def solve_tightly(problem):
                 continue
             if problem.status == "optimal":
                 break
-    assert problem.status in ("optimal", "optimal_inaccurate")
+    if problem.status not in ("optimal", "optimal_inaccurate"):
+        raise ReferenceFailed(f"Clarabel's status is {problem.status}")
 
 
 def hold(problem, values):

@@ -1,10 +1,5 @@
-"""Seeded random problems in awkward units and shapes, judged against the declaration in clean units.
+"""Seeded problems of every part in awkward units and shapes, judged by the declaration's objective in clean units."""
 
-`python -m tests.hunt 0 5000` runs a range of seeds and prints those that fail. `test_hunt.py` runs a sample.
-"""
-
-import sys
-import time
 from dataclasses import dataclass
 
 import cvxpy as cp
@@ -12,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 import cvxreg as cr
-from tests.support import LOSSES, correlated, response, rising, solve_declaration
+from tests.hunt.verdict import REFUSED, RIGHT, WRONG, Verdict
+from tests.support import LOSSES, correlated, hold, response, rising, solve_declaration
 
 DEGREES = {"squared": 2, "huber": 2, "expectile": 2, "sqrt": 1, "quantile": 1, "quantiles": 1}
 """How the loss grows with the units of y, for the losses that have any."""
@@ -22,6 +18,11 @@ def envelope(b):
     """Has variables of its own."""
     roof = cp.Variable(b.shape)
     return cp.sum(roof) + cp.max(roof), [roof >= b, roof >= -0.5 * b]
+
+
+def shifted(unit):
+    """Is not least at 0, so that a small budget can be infeasible."""
+    return cr.CustomPenalty(lambda b: cp.sum(cp.abs(b - 0.2 * unit)) / unit)
 
 
 def draw_term(rng, p):
@@ -53,7 +54,7 @@ def draw_term(rng, p):
     degree_two = [cr.L2Squared(), cr.L2Squared(weights), cr.CustomPenalty(cp.sum_squares)]
     others = [
         lambda unit: cr.CustomPenalty(lambda b: cp.sum(cp.huber(b, 0.3 * unit)) / unit**2),
-        lambda unit: cr.CustomPenalty(lambda b: cp.sum(cp.abs(b - 0.2 * unit)) / unit),
+        shifted,
     ]
     makers = [lambda unit, a=a: a / unit for a in degree_one] + [lambda unit, a=a: a / unit**2 for a in degree_two]
     return (makers + others)[rng.integers(len(makers) + len(others))]
@@ -98,9 +99,13 @@ class Case:
     unit: np.ndarray
     y_unit: float
     loss_unit: float
+    form: str
+    share: float
+    """A budget's multiple of what the penalized fit spends."""
+    description: str
 
 
-def draw_case(seed):
+def draw(seed):
     rng = np.random.default_rng(seed)
     name = rng.choice([*LOSSES, "squared", "squared", "squared", "logistic"])
     loss = LOSSES[name]
@@ -138,89 +143,66 @@ def draw_case(seed):
     user_X = sp.csr_array(user_X) if rng.random() < 0.15 else user_X
     user_data = {key: value * (y_unit if key == "offset" else 1) for key, value in data.items()}
     user_y = y * y_unit if name in DEGREES else y
-    return Case(model, user_X, user_y, user_data, twin, (X, y, data), unit / mixed, y_unit, loss_unit), rng
+    form = rng.choice(["penalty", "budget", "knot"], p=[0.6, 0.3, 0.1])
+    share = rng.choice([1.0, 1.3] if constraints or any(make is shifted for make, _ in terms) else [0.5, 1, 3])
+    words = f"{form}, {model!r}, {X.shape[0]} x {p}, {style} units"
+    return Case(
+        model, user_X, user_y, user_data, twin, (X, y, data), unit / mixed, y_unit, loss_unit, form, share, words
+    )
 
 
 def twin_values(case, coef, intercept):
-    """The twin's loss and penalty at the given coefficients, computed without any solver of the model."""
-    X, _, data = case.twin_data
-    plain = case.twin.replace(penalty=None, constraints=()).to_cvxpy(*case.twin_data[:2], **data)
-    plain.coef.value = coef
-    if case.twin.intercept:
-        plain.intercept.value = intercept
-    if case.twin.standardize:
-        weights = data.get("sample_weight")
-        spread = np.sqrt(np.average((X - np.average(X, 0, weights)) ** 2, 0, weights))
-        coef = (coef.T * np.where(spread > 1e-12, spread, 0)).T
-    return plain.problem.objective.value, case.twin.penalty(coef)
-
-
-def judge(seed):
-    """None if the fit is right, or if the problem has no solution and that was said. Otherwise the fault."""
-    case, rng = draw_case(seed)
+    """The twin's loss and penalty at the given coefficients, and by how much they break its constraints."""
     X, y, data = case.twin_data
-    model, twin, form = case.model, case.twin, rng.choice(["penalty", "budget", "knot"], p=[0.6, 0.3, 0.1])
+    plain = case.twin.replace(penalty=None, standardize=False).to_cvxpy(X, y, **data)
+    hold(plain.problem, [(plain.coef, coef)] + [(plain.intercept, intercept)] * case.twin.intercept)
+    broken = max((np.max(each.violation()) for each in plain.problem.constraints), default=0.0)
+    declared = case.twin.replace(constraints=()).as_constrained(0.0).to_cvxpy(X, y, **data)
+    spending = declared.budget_constraints[0].args[0]
+    made = {v.id for v in spending.variables()} - {declared.coef.id}
+    own = [each for each in declared.problem.constraints[1:] if made & {v.id for v in each.variables()}]
+    hold(cp.Problem(cp.Minimize(spending), own), [(declared.coef, coef)])
+    return plain.problem.objective.value, spending.value, broken
+
+
+def judge(case):
+    X, y, data = case.twin_data
+    model, twin, fit = case.model, case.twin, None
     try:
-        if form == "knot" and 0 < (top := model.lambda_max(case.X, case.y, **case.data)) < np.inf:
+        if case.form == "knot" and 0 < (top := model.lambda_max(case.X, case.y, **case.data)) < np.inf:
             model, twin = model.replace(lam=top), twin.replace(lam=top / case.loss_unit)
         fit = model.fit(case.X, case.y, **case.data)
-        if form == "budget" and fit.penalty_value > 1e-6:
-            t = fit.penalty_value * rng.choice([1.0, 1.3] if model.constraints or "0.2" in repr(model) else [0.5, 1, 3])
-            model, twin = model.as_constrained(t), twin.as_constrained(t)
+        if case.form == "budget" and fit.penalty_value > 1e-6:
+            model, twin = (each.as_constrained(fit.penalty_value * case.share) for each in (model, twin))
             fit = model.fit(case.X, case.y, **case.data)
     except cr.UnboundedError:
-        return _check_unbounded(twin, X, y, data)
-    except cr.InfeasibleError:
-        return None if form == "budget" and twin.budgets and twin.budgets[0].t < fit.penalty_value else "infeasible"
+        return _judge_unbounded(twin, X, y, data)
     except cr.CvxregError as error:
-        return f"refused: {error}"
-    unit = case.unit.reshape(-1, *[1] * (fit.coef.ndim - 1))
-    coef = fit.coef / unit
-    loss, spent = twin_values(case, coef, np.asarray(fit.intercept) / case.y_unit)
+        return Verdict(REFUSED, f"{type(error).__name__}: {error}")
+    coef = fit.coef / case.unit.reshape(-1, *[1] * (fit.coef.ndim - 1))
+    loss, spent, broken = twin_values(case, coef, np.asarray(fit.intercept) / case.y_unit)
     ours = loss + (twin.lam * spent if twin.penalty else 0)
     slack = 1e-7 * abs(ours) + 1e-9
-    if abs(fit.objective / case.loss_unit - ours) > slack:
-        return f"reports the objective {fit.objective / case.loss_unit} but attains {ours}"
+    if not abs(fit.objective / case.loss_unit - ours) <= slack:
+        return Verdict(WRONG, f"it reports the objective {fit.objective / case.loss_unit} but attains {ours}")
     if twin.budgets and spent > twin.budgets[0].t * (1 + 1e-7):
-        return f"spends {spent} of {twin.budgets[0].t}"
-    for each in case.twin.constraints:
-        if any(np.max(made.violation()) > 1e-7 for made in each.bind(fit.context.columns).declare(cp.Constant(coef))):
-            return f"violates {each!r}"
-    try:
-        declared = solve_declaration(twin, X, y, **data)
-        loss, spent = twin_values(case, declared.coef.value, declared.intercept.value)
-    except (AssertionError, cr.CvxregError):
-        return None  # the reference failed, so there is nothing to compare with
-    # The reference may overspend a little, which is charged at the multiplier.
-    charge = (
-        max(spent - twin.budgets[0].t, 0) * fit.multipliers[0] / case.loss_unit if twin.budgets else twin.lam * spent
-    )
+        return Verdict(WRONG, f"it spends {spent} of {twin.budgets[0].t}")
+    if broken > 1e-7:
+        return Verdict(WRONG, f"it breaks a constraint by {broken:.1e}")
+    declared = solve_declaration(twin, X, y, **data)
+    loss, spent, _ = twin_values(case, declared.coef.value, declared.intercept.value)
+    # The reference may overspend a little, which is charged at its multiplier.
+    limits = zip(twin.budgets, declared.budget_constraints, strict=True)
+    charge = sum(max(spent - b.t, 0) * np.sum(c.dual_value) for b, c in limits) if twin.budgets else twin.lam * spent
     if ours > loss + charge + slack:
-        return f"wrong: {ours} against {loss + charge} by {fit.route}"
-    return None
+        return Verdict(WRONG, f"its objective is {ours} against {loss + charge}, by {fit.route}")
+    return Verdict(RIGHT)
 
 
-def _check_unbounded(twin, X, y, data):
+def _judge_unbounded(twin, X, y, data):
     """With no minimiser, a solver in a wide ball drifts far out, or drives the loss to 0."""
-    boxed = twin.replace(constraints=[*twin.constraints, cr.L2() <= 1e3])
-    try:
-        declared = solve_declaration(boxed, X, y, **data)
-    except AssertionError:
-        return None
+    declared = solve_declaration(twin.replace(constraints=[*twin.constraints, cr.L2() <= 1e3]), X, y, **data)
     size, vanishes = np.abs(declared.coef.value).max(), abs(declared.problem.value) < 1e-8
-    return None if size > 4 or vanishes else f"called unbounded, but the declaration's solution has size {size}"
-
-
-if __name__ == "__main__":
-    faults = 0
-    seeds = range(int(sys.argv[1]), int(sys.argv[2]))
-    for seed in seeds:
-        started = time.process_time()
-        try:
-            fault = judge(seed)
-        except Exception as error:
-            fault = f"crashed: {error!r}"
-        faults += fault is not None
-        if fault is not None or time.process_time() - started > 10:
-            print(f"{seed} ({time.process_time() - started:.1f} s): {fault}", flush=True)
-    print(f"{len(seeds) - faults} passed, {faults} failed")
+    if size > 4 or vanishes:
+        return Verdict(RIGHT)
+    return Verdict(WRONG, f"it is called unbounded, but the declaration's solution has size {size}")
