@@ -1,5 +1,6 @@
 """`Model`: a declared problem, and what can be done with it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from cvxreg.data.counts import are_counts
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError
 from cvxreg.inference.sandwich import with_sandwich
+from cvxreg.parts.between import solve_between
+from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
 from cvxreg.parts.specification import Specification
 from cvxreg.results import Fit, Path
@@ -51,7 +54,10 @@ class Model(Specification):
         largest optimality residual accepted, 1e-8 by default. Raises `SolverError` rather than return a doubtful fit.
         Standard errors take a row as one observation, unless `frequency_weights` says that the weights count rows.
         """
-        problem = set_up(*self._meet(X, y, sample_weight, offset, data), many=False)
+        model, dataset = self._meet(X, y, sample_weight, offset, data)
+        if orders_curves(model.constraints, dataset):
+            return solve_between(model, dataset, partial(Model.fit, solver=solver, tol=tol))
+        problem = set_up(model, dataset, many=False)
         fit = solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
         return with_sandwich(fit, problem.rows, lambda: problem.gram_moments, are_counts(frequency_weights))
 
@@ -85,6 +91,9 @@ class Model(Specification):
         model, budget = self.moving_form(lams, ts, budget)
         model, dataset = model._meet(X, y, sample_weight, offset, data)
         _require_room(dataset, n_lams if lams is ts is None else np.size(ts if lams is None else lams))
+        if orders_curves(model.constraints, dataset):
+            options = {"lams": lams, "ts": ts, "n_lams": n_lams, "min_ratio": min_ratio, "solver": solver, "tol": tol}
+            return solve_between(model, dataset, partial(Model.path, budget=budget, **options))
         problem = set_up(model, dataset, many=True)
         if budget is None:
             grid = lambda_grid(problem, n_lams, min_ratio) if lams is None else _grid(lams, "lams", 0.0)

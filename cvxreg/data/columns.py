@@ -32,6 +32,10 @@ class Columns:
     raw: "Columns | None" = None
     """The columns that smooth terms turned into these."""
 
+    def hulls(self) -> list[Any]:
+        """A `Hull` for each set of columns that are smooth functions of the same raw data."""
+        return getattr(self.encode, "hulls", list)()
+
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
         return {name: place for place, name in enumerate(self.names or ())}

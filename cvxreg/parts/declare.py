@@ -10,11 +10,13 @@ from cvxreg.cones.compile import with_unique_ids
 from cvxreg.cones.size import require_compilable
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.design import Design
+from cvxreg.data.hull import hulls_of
 from cvxreg.data.inputs import require_finite
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
 from cvxreg.parts.constraints import Bounds, Constraint
 from cvxreg.parts.constraints.base import DropConstantColumns
+from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.penalties import Budget
 from cvxreg.parts.specification import Specification
 from cvxreg.support.arrays import Array, Shape, by_row
@@ -84,6 +86,10 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
         if each.order is not None and len(order := each.order(model.loss)) > 1:
             at = prediction if each.points is None else _predict(each.points, b, b0 if model.intercept else None)
             constraints.append(at[:, order[:-1]] <= at[:, order[1:]])
+            if orders_curves([each], data):
+                gap, gaps = b0[order[1:]] - b0[order[:-1]], b[:, order[1:]] - b[:, order[:-1]]
+                least = [cp.min(points @ gaps[places], axis=0) for places, points in hulls_of(data.columns, block.X)]
+                constraints.append(sum(least, gap) >= 0)
     if model.intercept and model.loss.shift_invariant:
         constraints.append(cp.sum(b0) == 0)
     require_compilable([objective, *constraints], and_solvable=False)

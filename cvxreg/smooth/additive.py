@@ -12,6 +12,7 @@ from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
 from cvxreg.data.dataset import Dataset, prepare, resolve_for
 from cvxreg.data.design import Dense, Design, Sparse
+from cvxreg.data.hull import Hull
 from cvxreg.data.moments import measure
 from cvxreg.errors import InputError
 from cvxreg.model import Model
@@ -21,8 +22,8 @@ from cvxreg.parts.declare import Declaration
 from cvxreg.parts.losses import Loss
 from cvxreg.parts.penalties import Penalty
 from cvxreg.parts.penalties.algebra import add_up
+from cvxreg.parts.restrict import Within, restricted
 from cvxreg.results import Fit, Path
-from cvxreg.smooth.restrict import Within, restricted
 from cvxreg.smooth.terms import Smooth, loss_scale
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
@@ -37,17 +38,31 @@ class Encoder:
 
     raw: Columns
     linear: Array
-    smooth: tuple[tuple[Array, Callable[[Array], Array], Array], ...]
-    """For each term: its raw columns, its basis functions and their training means."""
+    smooth: tuple[tuple[Array, Callable[[Array], Array], Array, Callable[[], Array]], ...]
+    """For each term: its raw columns, its basis functions, their training means and their hull."""
 
     def __call__(self, X: Any) -> Any:
         design = inputs.as_design(X if self.raw.encode is None else self.raw.encode(X), self.raw)[0]
         inputs.require_finite(design, self.raw)
         return self.apply(design).matrix
 
+    def hulls(self) -> list[Hull]:
+        """Those of a formula's splines among the linear columns, and one for each smooth term."""
+        linear = {place: own for own, place in enumerate(self.linear.tolist())}
+        found = [
+            Hull(np.array([linear[place] for place in places[kept]]), points[:, kept])
+            for places, points in self.raw.hulls()
+            if (kept := np.isin(places, self.linear)).any()
+        ]
+        start = len(linear)
+        for _, _, mean, hull in self.smooth:
+            found.append(Hull(start + np.arange(len(mean)), hull() - mean))
+            start += len(mean)
+        return found
+
     def apply(self, X: Design) -> Design:
         """The columns for validated rows. Sparse linear columns stay sparse."""
-        parts = [expand(X.columns(places).dense()) - mean for places, expand, mean in self.smooth]
+        parts = [expand(X.columns(places).dense()) - mean for places, expand, mean, _ in self.smooth]
         linear = X.columns(self.linear).matrix
         if sp.issparse(linear) and len(self.linear):
             return Sparse(sp.hstack([linear, *map(sp.csc_array, parts)], format="csc"))
@@ -157,7 +172,7 @@ class Additive(Part):
             values = seen.X.columns(own).dense()
             basis = term.learn(values, weight)
             expanded = basis.expand(values)
-            smooth.append((own, basis.expand, np.average(expanded, 0, weight)))
+            smooth.append((own, basis.expand, np.average(expanded, 0, weight), basis.hull))
             where = slice(len(names), len(names) + expanded.shape[1])
             owner = f"{type(term).__name__.lower()}({', '.join(str(labels[place]) for place in own)})"
             owner += "'" * sum(each.rstrip("'") == owner for each in set(owners))

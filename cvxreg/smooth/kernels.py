@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
+from cvxreg.data.hull import CELLS, control_points
 from cvxreg.errors import InputError
 from cvxreg.parts.penalties import L2Squared
 from cvxreg.smooth.terms import Basis, Smooth, quadratic_strength, quantiles
@@ -24,6 +25,7 @@ KERNELS: dict[str, Callable[[Array], Array]] = {
 }
 LEAST_EIGENVALUE = 1e-10
 SHAPE_POINTS = 200
+HULL_POINTS, CELLS_PER_BANDWIDTH = 10_000, 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,8 +85,27 @@ class Kernel(Smooth):
         kept = np.flatnonzero(eigenvalues > LEAST_EIGENVALUE * eigenvalues[-1])[::-1]
         expand = partial(_expand, self.kernel, mean, bandwidth, centres, vectors[:, kept] / np.sqrt(eigenvalues[kept]))
         grid = np.linspace(values.min(0), values.max(0), SHAPE_POINTS)
+        hull = partial(_hull, expand, grid[0], grid[-1], mean + centres * bandwidth, bandwidth)
         rule = partial(quadratic_strength, np.eye(len(kept)), count)
-        return Basis(expand, L2Squared(), lambda order: np.diff(expand(grid), order, axis=0), rule)
+        return Basis(expand, L2Squared(), lambda order: np.diff(expand(grid), order, axis=0), rule, hull)
+
+
+def _hull(expand: Callable[[Array], Array], low: Array, high: Array, centres: Array, bandwidth: Array) -> Array:
+    """The control points of polynomials that follow the basis across a box.
+
+    A kernel may have a cusp at a centre, so those are points too, and in one column they end cells. Many columns have
+    too large a box for a grid of cubics. They get a lower degree or no grid, and quasi-random points.
+    """
+    count, inside = len(low), centres[((centres > low) & (centres < high)).all(1)]
+    if count == 1:
+        cells = int(np.clip(CELLS_PER_BANDWIDTH * ((high - low) / bandwidth)[0], CELLS, HULL_POINTS // 3))
+        return control_points(expand, [np.union1d(np.linspace(low, high, cells + 1), inside)], 3)
+    steps, parts = int(HULL_POINTS ** (1 / count)) - 1, [expand(inside)]
+    if degree := min(steps, 3):
+        parts.append(control_points(expand, list(np.linspace(low, high, steps // degree + 1).T), degree))
+    if degree < 3:
+        parts.append(expand(qmc.scale(qmc.Halton(count, rng=0).random(HULL_POINTS), low, high)))
+    return np.vstack(parts)
 
 
 def _spread_like(values: Array, weight: Array, correlation: Array, count: int) -> Array:

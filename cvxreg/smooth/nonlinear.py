@@ -15,12 +15,12 @@ from cvxreg.model import Model
 from cvxreg.parts.losses import Loss, QuantileLoss, SquaredLoss
 from cvxreg.parts.penalties import Penalty
 from cvxreg.parts.penalties.algebra import add_up
+from cvxreg.parts.restrict import restricted
 from cvxreg.results import Fit
 from cvxreg.results.inference import Inference
 from cvxreg.results.table import Displayed, Table
 from cvxreg.smooth.additive import Additive
 from cvxreg.smooth.curves import Curve, sizes
-from cvxreg.smooth.restrict import restricted
 from cvxreg.smooth.trust_region import Search
 from cvxreg.support.arguments import number, numbers, whole_number
 from cvxreg.support.arrays import Array

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BSpline
 
+from cvxreg.data.hull import Curve
 from cvxreg.errors import InputError
 from cvxreg.parts.penalties import L1, L2Squared
 from cvxreg.smooth.terms import Basis, Smooth, absolute_strength, quadratic_strength, quantiles
@@ -69,12 +70,13 @@ class Spline(Smooth):
         # The first B-spline is left out, because together they would repeat the intercept.
         spline = BSpline(knots, np.eye(len(knots) - degree - 1)[:, 1:], degree)
         expand, derivative = partial(_expand, spline, low, width), partial(_derivative, spline)
+        hull = Curve(spline, np.unique(knots), degree).control_points
         if self.penalty == "roughness":
             root = _roughness_root(spline) / width**1.5
-            return Basis(expand, L2Squared().of(root), derivative, partial(quadratic_strength, root, 1))
+            return Basis(expand, L2Squared().of(root), derivative, partial(quadratic_strength, root, 1), hull)
         jumps = derivative(degree + 1) / width**degree
         penalty = L1().of(jumps) if self.penalty == "tv" and len(jumps) else None
-        return Basis(expand, penalty, derivative, partial(absolute_strength, jumps))
+        return Basis(expand, penalty, derivative, partial(absolute_strength, jumps), hull)
 
     def _inner_knots(self, x: Array, weight: Array, low: float, high: float) -> Array:
         if np.ndim(self.knots):

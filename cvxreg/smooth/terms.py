@@ -41,6 +41,8 @@ class Basis(NamedTuple):
     """For order 1 or 2, a matrix A such that A b >= 0 keeps that derivative nonnegative."""
     rule: Callable[[Array, float, LossScale], float]
     """The default strength, from the covariance of the basis functions, the number of rows and the loss."""
+    hull: Callable[[], Array]
+    """Points whose convex hull holds the basis functions over the fitted range. It pickles, and holds no rows."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

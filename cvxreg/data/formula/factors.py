@@ -17,6 +17,8 @@ from cvxreg.data.formula.expressions import Name, evaluate, require_finite
 from cvxreg.data.formula.frames import Table
 from cvxreg.data.formula.functions import Categories
 from cvxreg.data.formula.parse import Code, explained
+from cvxreg.data.formula.splines import Basis
+from cvxreg.data.hull import Curve, combinations
 from cvxreg.errors import InputError
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
@@ -45,6 +47,10 @@ class Factor:
     """What tells its columns apart, unless it is a single vector."""
     first: int = 0
     """The column that gives way to an intercept."""
+    curve: Curve | None = None
+    """What its columns follow, if they are a spline or polynomial basis."""
+    ends: Any = None
+    """The least and the greatest fitted value of each column."""
 
     @property
     def learns(self) -> bool:
@@ -58,8 +64,19 @@ class Factor:
     def relearned(self, table: Table, constants: Mapping[Name, Any]) -> tuple["Factor", Array]:
         """With the knots and means of these rows and the same levels, and its values there."""
         state: dict[int, Any] = {}
-        values = self.read(evaluate(self.code, table, constants, state), table.n)
-        return replace(self, state=state), values
+        value = evaluate(self.code, table, constants, state)
+        return replace(self, state=state).fitted_to(value, table.n)
+
+    def fitted_to(self, value: Any, n: int) -> tuple["Factor", Array]:
+        """With the range of what the expression gave, and the values in that."""
+        values, curve = self.read(value, n), value.curve if isinstance(value, Basis) else None
+        return replace(self, curve=curve, ends=(values.min(0), values.max(0))), values
+
+    def corners(self, cells: int) -> Array:
+        """Values whose convex hull holds all that it takes over the fitted range."""
+        if self.curve is not None:
+            return self.curve.control_points(cells)
+        return np.column_stack(combinations(list(np.transpose(self.ends)), len(self.ends[0])))
 
     def read(self, value: Any, n: int) -> Array:
         """The values in what the expression gave."""
@@ -113,6 +130,9 @@ class Levels(Factor):
             )
         return places
 
+    def corners(self, cells: int) -> Array:
+        return np.arange(len(self.fields or ()))
+
     def coding(self, reduced: bool) -> Coding:
         levels, label = list(self.fields or ()), self.code.label
         if self.contrasts is None or len(levels) == 1:
@@ -144,7 +164,7 @@ def learn(code: Code, table: Table, constants: Mapping[Name, Any]) -> tuple[Fact
         if not isinstance(value, Categories) and _has_levels(value, code):
             value = Categories(value)
         factor = _levels(code, state, value, table.n) if isinstance(value, Categories) else _numbers(code, state, value)
-    return factor, factor.read(value, table.n)
+    return factor.fitted_to(value, table.n)
 
 
 def _has_levels(value: Any, code: Code) -> bool:

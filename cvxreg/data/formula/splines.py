@@ -1,6 +1,7 @@
 """A formula's spline and polynomial bases. `bs` and `ns` have the columns of R's functions of those names."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from formulaic.materializers.types import FactorValues
 from formulaic.transforms import TRANSFORMS, stateful_transform
 from scipy.interpolate import BSpline
 
+from cvxreg.data.hull import Curve
 from cvxreg.support.arrays import Array
 
 EXTRAPOLATIONS = ("extend", "clip", "zero", "raise", "na")
@@ -49,11 +51,37 @@ def _knots(x: Array, df: int | None, least: int, given: Any, ends: Any, degree: 
     return Knots(low, high, inner[(inner > low) & (inner < high)], len(inner))
 
 
-def _columns(basis: Callable[[], Array], knots: Knots, n: int, fields: range, spans: bool) -> Any:
-    matrix = np.zeros((n, len(fields)))
+class Basis(dict[Any, Array]):
+    """Columns by name, as formulaic holds them, with the curve that they follow."""
+
+    curve: Curve
+
+
+def _basis(function: Callable[[Array], Array], x: Array, breaks: Any, degree: int, first: int, spans: bool) -> Any:
+    """The function's columns at x, numbered from `first`. They are polynomials between the breaks."""
+    columns = Basis(enumerate(function(x).T, first))
+    columns.curve = Curve(function, np.unique(np.clip(np.r_[-np.inf, breaks, np.inf], x.min(), x.max())), degree)
+    return FactorValues(columns, spans_intercept=spans, drop_field=first)
+
+
+def _padded(knots: Knots, function: Callable[[Array], Array], least: int, x: Array) -> Array:
+    matrix = np.zeros((len(x), least + knots.asked))
     if knots.low < knots.high:
-        matrix[:, : len(fields) - knots.asked + len(knots.inner)] = basis()
-    return FactorValues(dict(zip(fields, matrix.T, strict=True)), spans_intercept=spans, drop_field=fields[0])
+        matrix[:, : least + len(knots.inner)] = function(x)
+    return matrix
+
+
+def _b_splines(knots: Knots, degree: int, first: int, extrapolation: str, x: Array) -> Array:
+    inside = x.clip(knots.low, knots.high)
+    matrix = knots.splines(degree)(x if extrapolation == "extend" else inside)[:, first:]
+    return matrix * (x == inside)[:, None] if extrapolation == "zero" else matrix
+
+
+def _natural_splines(knots: Knots, first: int, x: Array) -> Array:
+    splines, inside = knots.splines(3), x.clip(knots.low, knots.high)
+    continued = splines(inside) + (x - inside)[:, None] * splines(inside, nu=1)
+    bends = splines([knots.low, knots.high], nu=2)[:, first:]
+    return continued[:, first:] @ np.linalg.qr(bends.T, "complete")[0][:, 2:]
 
 
 @stateful_transform
@@ -79,15 +107,10 @@ def bs(
         ends = (lower_bound, upper_bound) if boundary_knots is None else boundary_knots
         _state["knots"] = _knots(x, df, degree + 1 - first, knots, ends, degree)
     own = _state["knots"]
-    inside = x.clip(own.low, own.high)
-    if extrapolation in ("raise", "na") and len(beyond := np.flatnonzero(x != inside)):
+    if extrapolation in ("raise", "na") and len(beyond := np.flatnonzero((x < own.low) | (x > own.high))):
         raise ValueError(f"{x[beyond[0]]:g} at row {beyond[0]} lies outside the bounds")
-
-    def basis() -> Array:
-        matrix = own.splines(degree)(x if extrapolation == "extend" else inside)[:, first:]
-        return matrix * (x == inside)[:, None] if extrapolation == "zero" else matrix
-
-    return _columns(basis, own, len(x), range(first, own.asked + degree + 1), not first)
+    function = partial(_padded, own, partial(_b_splines, own, degree, first, extrapolation), degree + 1 - first)
+    return _basis(function, x, np.r_[own.low, own.inner, own.high], degree, first, not first)
 
 
 @stateful_transform
@@ -104,14 +127,14 @@ def ns(
     if not _state:
         _state["knots"] = _knots(x, df, 2 - first, knots, boundary_knots, 3)
     own = _state["knots"]
+    function = partial(_padded, own, partial(_natural_splines, own, first), 2 - first)
+    return _basis(function, x, np.r_[own.low, own.inner, own.high], 3, 1, not first)
 
-    def basis() -> Array:
-        splines, inside = own.splines(3), x.clip(own.low, own.high)
-        continued = splines(inside) + (x - inside)[:, None] * splines(inside, nu=1)
-        bends = splines([own.low, own.high], nu=2)[:, first:]
-        return continued[:, first:] @ np.linalg.qr(bends.T, "complete")[0][:, 2:]
 
-    return _columns(basis, own, len(x), range(1, own.asked + 3 - first), not first)
+def _formulaics(name: str, arguments: Any, options: Any, state: Any, x: Array) -> Array:
+    """The columns of one of formulaic's bases."""
+    found = TRANSFORMS[name](x, *arguments, _state=state, **options)
+    return np.column_stack(list(found.values())) if isinstance(found, dict) else np.asarray(found)
 
 
 def _cardinal(name: str) -> Any:
@@ -119,9 +142,11 @@ def _cardinal(name: str) -> Any:
 
     @stateful_transform
     def spline(x: Any, *arguments: Any, _state: Any = None, **options: Any) -> Any:
-        columns = TRANSFORMS[name](np.asarray(x, float), *arguments, _state=_state, **options)
+        x, function = np.asarray(x, float), partial(_formulaics, name, arguments, options, _state)
+        if not _state:
+            function(x)
         spans = _state["constraints"] is None and options.get("extrapolation") != "zero"
-        return FactorValues(columns, spans_intercept=spans, drop_field=1)
+        return _basis(function, x, _state["knots"], 3, 1, spans)
 
     return spline
 
@@ -131,7 +156,8 @@ def poly(x: Any, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
     """Orthogonal polynomials. Beyond the number of distinct values they would be rounding errors, scaled up."""
     if not (raw or _state) and degree >= (distinct := len(np.unique(x))):
         raise ValueError(f"the degree must be less than the number of distinct values, {distinct}")
-    return TRANSFORMS["poly"](x, degree, raw, _state=_state)
+    function = partial(_formulaics, "poly", (degree, raw), {}, _state)
+    return _basis(function, np.asarray(x, float), [], degree, 0 if raw else 1, False)
 
 
 BASES = {"bs": bs, "ns": ns, "poly": poly} | {name: _cardinal(name) for name in ("cr", "cs", "cc")}

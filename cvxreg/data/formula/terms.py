@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from math import prod
 from typing import Any, TypeAlias
 
 import cloudpickle
@@ -15,6 +16,7 @@ from cvxreg.data.formula.expressions import Name, evaluate, is_name, names_in
 from cvxreg.data.formula.factors import Coding, Factor
 from cvxreg.data.formula.frames import Kind, Table
 from cvxreg.data.formula.parse import Code, Term
+from cvxreg.data.hull import CELLS, Hull, combinations
 from cvxreg.data.validated import Unbuilt
 from cvxreg.errors import InputError
 from cvxreg.support.arrays import Array
@@ -56,6 +58,27 @@ class Encoder:
     def _block(self, values: Mapping[Code, Array], term: Term, parts: tuple[tuple[Code, Coding], ...]) -> Any:
         block = products.multiplied([self.factors[code].columns(values[code], coding) for code, coding in parts])
         return block if term.scale == 1 else term.scale * block
+
+    def hulls(self) -> list[Hull]:
+        """One for each spline or polynomial, with the factors that interactions tie to it.
+
+        A product is linear in each factor, so it lies in the hull of its values at their corners.
+        """
+        tied: list[set[Code]] = []
+        for _, parts in self.products:
+            own = {code for code, _ in parts}
+            tied = [*(each for each in tied if not each & own), own.union(*(each for each in tied if each & own))]
+        widths = [prod(len(coding.names) for _, coding in parts) for _, parts in self.products]
+        owners, found = np.repeat(np.arange(len(widths)), widths), []
+        for codes in ([code for code in self.factors if code in each] for each in tied):
+            if curves := sum(self.factors[code].curve is not None for code in codes):
+                inside = [place for place, (_, parts) in enumerate(self.products) if parts[0][0] in codes]
+                places = np.flatnonzero(np.isin(owners, inside))
+                corners = [self.factors[code].corners(CELLS // curves**3 + 1) for code in codes]
+                values = dict(zip(codes, combinations(corners, len(places)), strict=True))
+                blocks = [self._block(values, *self.products[place]) for place in inside]
+                found.append(Hull(places, products.side_by_side(blocks)))
+        return found
 
     @cached_property
     def learning(self) -> dict[Code, None]:

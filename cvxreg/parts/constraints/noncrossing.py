@@ -9,6 +9,7 @@ import numpy as np
 
 from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
+from cvxreg.data.validated import Dataset
 from cvxreg.errors import InputError
 from cvxreg.parts.constraints.base import Constraint
 from cvxreg.support.arrays import Array
@@ -19,10 +20,11 @@ class NonCrossing(Constraint):
     """The prediction for a higher quantile level is never below that for a lower one.
 
     It holds at the training rows of positive weight, or at the rows of `at`, which are given like new data for
-    `predict`; and so also in their convex hull. The levels may be listed in any order.
+    `predict`; and so also in their convex hull. Without `at`, it also holds over the whole fitted range of each smooth
+    term of `Additive` and each spline or `poly` of a formula. The levels may be listed in any order.
 
-    Its dual has one row for each of those rows, and one column for each pair of neighbouring levels from the lowest
-    up. It is >= 0, and positive only where the two predictions touch.
+    Its dual has one row for each of those rows, then one for each point that bounds those ranges, and one column
+    for each pair of neighbouring levels from the lowest up. It is >= 0, and positive only where two predictions touch.
     """
 
     at: Any = None
@@ -59,3 +61,16 @@ class NonCrossing(Constraint):
 
     def latex(self, b: str) -> str:
         return r"\eta_{i\tau} \le \eta_{i\tau'} \text{ for } \tau < \tau'"
+
+
+def at_training_rows(constraint: Any) -> bool:
+    """Whether this is a `NonCrossing` that was given no points."""
+    return isinstance(constraint, NonCrossing) and constraint.at is None and constraint.points is None
+
+
+def orders_curves(constraints: Any, data: Dataset) -> bool:
+    """Whether levels are to be in order at the training rows, and there are curves between those."""
+    if not any(map(at_training_rows, constraints)) or data.outputs[0] < 2 or not data.columns.hulls():
+        return False
+    # An offset for each level is known only at the rows.
+    return (offset := data.rows.collect("").offset) is None or offset.ndim == 1

@@ -1,17 +1,19 @@
-"""Keep a model's penalty and constraints on its own columns when smooth terms add more."""
+"""Keep a model's penalty and constraints on its own columns when more are added."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import cvxpy as cp
 import numpy as np
 
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
-from cvxreg.model import Model
 from cvxreg.parts.constraints import Constraint
 from cvxreg.parts.penalties import Budget
+from cvxreg.parts.specification import Specification
 from cvxreg.support.arrays import Array, Shape
+
+M = TypeVar("M", bound=Specification)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +51,7 @@ class Within(Constraint):
         return f"{self.constraint!r} on columns {self.where.start} to {self.where.stop - 1}"
 
 
-def restricted(model: Model, where: slice) -> Model:
+def restricted(model: M, where: slice) -> M:
     """The model with its penalty and constraints on a range of the columns. One that orders predictions sees all."""
 
     def moved(each: Any) -> Any:
