@@ -114,6 +114,10 @@ _LAZY = {
     "parts.constraints.noncrossing": ["NonCrossing"],
     "inference.intervals": ["prediction_interval"],
     "inference.resampling": ["bootstrap"],
+    "inference.sandwich": ["sandwich"],
+    "inference.debiasing": ["debias"],
+    "results.inference": ["Inference"],
+    "results.side_by_side": ["coefficient_table"],
     "smooth": ["Additive", "Kernel", "Spline", "fit_nonlinear"],
     "selection": [
         "CrossValidation",

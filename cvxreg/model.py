@@ -8,7 +8,7 @@ import numpy as np
 from cvxreg.data.counts import are_counts
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError
-from cvxreg.inference.sandwich import with_sandwich
+from cvxreg.inference.deferred import lend, with_inference
 from cvxreg.parts.between import solve_between
 from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
@@ -54,12 +54,14 @@ class Model(Specification):
         largest optimality residual accepted, 1e-8 by default. Raises `SolverError` rather than return a doubtful fit.
         Standard errors take a row as one observation, unless `frequency_weights` says that the weights count rows.
         """
+        counted, unshared = are_counts(frequency_weights), object()
+        lent = lend(unshared, X, y, sample_weight, offset)
         model, dataset = self._meet(X, y, sample_weight, offset, data)
         if orders_curves(model.constraints, dataset):
             return solve_between(model, dataset, partial(Model.fit, solver=solver, tol=tol))
         problem = set_up(model, dataset, many=False)
         fit = solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
-        return with_sandwich(fit, problem.rows, lambda: problem.gram_moments, are_counts(frequency_weights))
+        return with_inference(fit, problem.data, problem.moments, counted, lent)
 
     def path(
         self,

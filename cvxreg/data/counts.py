@@ -46,11 +46,6 @@ def draw_counts(counts: Array, size: int, rng: np.random.Generator) -> Array:
     return rng.multivariate_hypergeometric(counts, size)
 
 
-def with_weights_over(divisor: float, block: Block) -> Block:
-    """The block with its weights divided, as by their mean."""
-    return block if block.weight is None else replace(block, weight=block.weight / divisor)
-
-
 def by_outcome(block: Block) -> Block:
     """Rows of proportions as rows of successes followed by rows of failures, which share out the weights."""
     n = block.X.n

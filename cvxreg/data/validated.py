@@ -83,6 +83,8 @@ class Dataset:
     """False if the columns come from a formula that was coded to go without an intercept."""
     proportions: bool = False
     """Whether y holds shares of successes, where the loss could also have taken classes."""
+    wants_errors: bool = True
+    """False where a fit is only a step in some other computation, as a resample's is."""
 
     @property
     def shape(self) -> tuple[int, ...]:

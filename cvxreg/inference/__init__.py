@@ -1,1 +1,1 @@
-"""Standard errors, the bootstrap and prediction intervals."""
+"""Standard errors, the bootstrap, intervals after selection, and prediction intervals."""

@@ -7,42 +7,40 @@ import numpy as np
 
 from cvxreg.data.counts import are_counts, by_outcome
 from cvxreg.data.dataset import Dataset, prepare
+from cvxreg.data.moments import measure
 from cvxreg.errors import InputError, UnboundedError
-from cvxreg.inference.observed import cluster_index, rows_of
+from cvxreg.inference.clusters import cluster_index
+from cvxreg.inference.observed import rows_of
+from cvxreg.inference.span import span_of
 from cvxreg.model import Model
 from cvxreg.results import Fit
-from cvxreg.results.inference import Inference, tail_of
+from cvxreg.results.inference import Inference, sample_notes, tail_of
 from cvxreg.results.prediction import linear_predictor
-from cvxreg.results.table import Displayed, Table
 from cvxreg.selection.refit import Refit
 from cvxreg.selection.sample import Sample, aligned_groups, generator, in_parallel
 from cvxreg.smooth.additive import Additive
 from cvxreg.support.arguments import whole_number
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, by_row
 from cvxreg.support.memory import require_memory
 
 MOST_DRAWS = 50
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap(Displayed, Inference):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Bootstrap(Inference):
     """A fit and its refits on resampled rows. Intervals are percentiles; p-values use the standard errors."""
 
     fit: Fit
     replicates: Array
     """One `estimate` per resample."""
-    scheme: str
 
-    @property
-    def method(self) -> str:
-        return f"{self.scheme} bootstrap, {len(self.replicates)} resamples"
-
-    def factor(self, output: int) -> Array:
+    def _factor(self, output: int) -> Array:
         draws = self.replicates.reshape(*self.replicates.shape[:2], -1)[..., output]
         return (draws - draws.mean(0)).T / np.sqrt(len(draws) - 1)
 
     def confidence_intervals(self, level: float = 0.95) -> tuple[Array, Array]:
-        return _percentiles(self.replicates, level)
+        lower, upper = _percentiles(self.replicates, level)
+        return self._marked(lower), self._marked(upper)
 
     def band(self, X: Any, offset: Any = None, *, level: float = 0.95) -> tuple[Array, Array]:
         """Pointwise lower and upper confidence limits for `fit.predict(X)`."""
@@ -50,10 +48,6 @@ class Bootstrap(Displayed, Inference):
         coefs, intercepts = draws[:, self.intercept :], draws[:, 0] * self.intercept
         eta = linear_predictor(context.columns, coefs, intercepts, X, offset, context.has_offset)
         return _percentiles(self.fit.model.loss.mean(eta), level)
-
-    def summary(self, *, level: float = 0.95) -> Table:
-        """The fit's summary with these standard errors and intervals."""
-        return self.fit.summary(self, level=level)
 
 
 def _percentiles(draws: Array, level: float) -> tuple[Array, Array]:
@@ -90,24 +84,37 @@ def bootstrap(
     counted, groups = are_counts(frequency_weights), aligned_groups(groups, X, y, data)
     fit, dataset = _fitted(model, X, y, sample_weight, offset, data)
     block, n = dataset.rows.collect("the bootstrap"), fit.context.total_weight if counted else fit.context.n_rows
-    clusters = None if groups is None else cluster_index(groups, block.weight_or_ones > 0)[block.weight_or_ones > 0]
-    counted = counted and clusters is None
+    block = replace(block, index=cluster_index(groups, dataset))
+    count, counted = None if block.index is None else int(block.index.max()) + 1, counted and groups is None
     block = (by_outcome(block) if counted and dataset.proportions else block).weighted_only()
-    if n < 2 or (fit.is_free and n <= len(fit.parameters)):
+    rank = fit.rank if fit.is_free else None
+    if n < 2 or (fit.is_free and n <= (rank or len(fit.parameters))):
         raise InputError(f"There are {n:g} observations for {len(fit.parameters)} coefficients: too few to resample.")
-    if fit.is_free and fit.rank is not None and fit.rank < len(fit.parameters):
-        raise InputError("X is rank deficient, so its coefficients have no standard errors. Drop redundant columns.")
     require_memory(n_resamples * (24.0 * len(fit.parameters) + 1000), "The bootstrap", "Use a smaller n_resamples.")
     # Every task gets this one object, so that joblib's Dask backend scatters it once.
-    sample = _Resampled(replace(dataset, rows=block, moments=None), method, counted, clusters)
-    jobs = ((fit.refit or fit.model, fit.is_free and fit.rank, rng) for rng in generator(seed).spawn(n_resamples))
-    results = in_parallel(_refit, sample, jobs, n_resamples, n_jobs, "resample")
-    replicates, redrawn = zip(*results, strict=True)
+    rows = replace(dataset, rows=replace(block, index=None), moments=None, wants_errors=False)
+    sample = _Resampled(rows, method, counted, block.index)
+    jobs = ((fit.refit or fit.model, rank, rng) for rng in generator(seed).spawn(n_resamples))
+    replicates, redrawn = zip(*in_parallel(_refit, sample, jobs, n_resamples, n_jobs, "resample"), strict=True)
     notes = [f"{sum(redrawn)} resamples left a coefficient undetermined, and were drawn again."] * any(redrawn)
     if not fit.is_free:
         notes.append("Penalties and constraints bias a fit: these intervals show its variability, and test nothing.")
-    intercept = bool(fit.model.intercept)
-    return Bootstrap(fit.parameters, intercept, n, fit.is_free, tuple(notes), fit, np.array(replicates), method)
+    identified = np.ones(len(fit.parameters), bool)
+    if rank is not None and rank < len(identified):
+        identified = span_of(block, measure(block, gram=True), len(fit.coef), bool(fit.model.intercept)).identified
+    return Bootstrap(
+        estimate=fit.normalized_parameters,
+        labels=fit.described(),
+        identified=np.broadcast_to(by_row(identified, fit.coef), fit.parameters.shape),
+        method=f"{method} bootstrap, {n_resamples} resamples" + (f" of {count} clusters" if count else ""),
+        n=n,
+        clusters=count,
+        df=count - 1 if count else max(n - (rank or np.count_nonzero(fit.parameters) / fit.coef[0].size), 1),
+        testable=fit.is_free,
+        notes=(*notes, *sample_notes(n, fit.context.n_rows, count)),
+        fit=fit,
+        replicates=np.array(replicates),
+    )
 
 
 def _fitted(model: Any, X: Any, y: Any, weight: Any, offset: Any, data: Any) -> tuple[Fit, Dataset]:
@@ -149,7 +156,7 @@ def _refit(sample: _Resampled, model: Any, rank: int | None, rng: np.random.Gene
         except UnboundedError:
             continue
         if not rank or fit.rank == rank:
-            return fit.parameters, discarded
+            return fit.normalized_parameters, discarded
     raise InputError(
         f"{MOST_DRAWS} resamples in a row lost a rare column or class, which left coefficients undetermined. "
         'Use method="exponential", which keeps every row.'

@@ -48,7 +48,8 @@ def solve_between(model: Specification, data: Dataset, solve: Callable[[Any, Dat
     result = solve(inner, replace(data, rows=rows, columns=wide, moments=None))
 
     count = len(model.constraints) - len(model.budgets)
-    result = replace(result, model=model, context=replace(result.context, columns=columns, deviation=deviation))
+    narrow = {"columns": columns, "deviation": deviation, "column_deviation": result.context.column_deviation[:p]}
+    result = replace(result, model=model, context=replace(result.context, **narrow))
     if hasattr(result, "coefs"):
         return replace(result, coefs=result.coefs[:, :p], duals=[each[:count] for each in result.duals])
     return replace(result, coef=result.coef[:p], duals=result.duals[:count])

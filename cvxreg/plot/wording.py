@@ -1,10 +1,10 @@
 """Words for what the library names in code: scores, and the columns that a formula makes."""
 
-import re
 from numbers import Number
 from typing import Any
 
 from cvxreg.results import Fit
+from cvxreg.results.wording import losses_in_words, term_name
 
 SCORES = {
     "mse": "mean squared error",
@@ -16,19 +16,6 @@ SCORES = {
     "mean SquaredLoss()": "mean squared error / 2",
     "mean SqrtLoss()": "root mean squared error",
 }
-LOSSES = {"Quantile": "check", "Custom": "", "NegativeBinomial": "negative binomial"}
-EPONYMS = ("Poisson", "Huber", "Tweedie", "Cox")
-SYMBOLS = {"tau": "τ", "delta": "δ", "theta": "θ"}
-TERMS = (
-    (r"^(C|bs|cr|cc|poly)\(([^,()]+),.*\)$", r"\1(\2)"),  # their options are no part of the name
-    (r"^C\((.*)\)$", r"\1"),
-    (r"^I\(([^()+-]*)\)$", r"\1"),
-    (r"^I\(", "("),
-    (r"\bnp\.", ""),
-    (r" \*\* 2(?![\d.])", "²"),
-    (r" \*\* 3(?![\d.])", "³"),
-    (r"`", ""),
-)
 
 
 def score_name(name: str) -> str:
@@ -39,27 +26,7 @@ def score_name(name: str) -> str:
         return SCORES[name]
     if name in get_scorer_names():
         return name.replace("neg_", "negative ").replace("_", " ")
-    return re.sub(r"\b(\w+)Loss\((.*)\)", _loss_name, name)
-
-
-def _loss_name(match: re.Match[str]) -> str:
-    kind, arguments = match.groups()
-    settings = [f"{SYMBOLS.get(key, key)} = {value}" for key, value in re.findall(r"(\w+)=([\d.e-]+)\b", arguments)]
-    words = f"{LOSSES.get(kind, kind if kind in EPONYMS else kind.lower())} loss".strip()
-    return f"{words} ({', '.join(settings)})" if settings else words
-
-
-def term_name(name: str) -> str:
-    """A formula's term or column without its syntax: `C(race)[T.black]:np.log(age)` is "race: black × log(age)"."""
-    return " × ".join(map(_factor_name, re.split(r":(?![^\[\]]*\]|[^()]*\))", name)))
-
-
-def _factor_name(factor: str) -> str:
-    coded = re.fullmatch(r"(.*?\)|[^\[(]+)\[(?:T\.)?(.*)\]", factor)
-    name = coded[1] if coded else factor
-    for pattern, replacement in TERMS:
-        name = re.sub(pattern, replacement, name)
-    return f"{name}: {coded[2]}" if coded else name
+    return losses_in_words(name)
 
 
 def group_name(label: Any) -> str:

@@ -1,6 +1,6 @@
 """One fitted model."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,9 +10,12 @@ import numpy as np
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
 from cvxreg.parts.specification import Specification
-from cvxreg.results.inference import Inference
+from cvxreg.results.inference import Inference, Unavailable
+from cvxreg.results.labels import INTERCEPT, Labels, modelled_class, response_facts
+from cvxreg.results.paper import Estimates, single_table
 from cvxreg.results.prediction import linear_predictor, on_response_scale
 from cvxreg.results.table import MAX_ROWS, Displayed, Table, cell
+from cvxreg.results.wording import without_arguments
 from cvxreg.support.arrays import Array, ReadOnlyArrays, by_row, read_only
 
 GAP, RESIDUAL = "duality gap", "optimality residual"
@@ -74,10 +77,8 @@ class Fit(ReadOnlyArrays, Displayed):
     rank: int | None
     """Without a penalty, the rank of X together with the intercept's column."""
     context: Context
-    inference: Inference | None = None
-    """Sandwich standard errors, intervals and tests, for an unpenalized and unconstrained quantile fit."""
-    least_squares: Array | None = None
-    """For such a fit at several levels, the `parameters` of least squares on the same rows, to compare them with."""
+    pending: Callable[[], Inference] | None = None
+    """What computes `inference`."""
     notes: tuple[str, ...] = ()
     refit: Any = None
     """The result of `relax`, `adaptive`, `scad` or `mcp` that chose `model`, if one did. A bootstrap repeats it."""
@@ -101,6 +102,29 @@ class Fit(ReadOnlyArrays, Displayed):
     def parameters(self) -> Array:
         """The intercept, if the model has one, followed by `coef`."""
         return np.concatenate([[self.intercept], self.coef]) if self.model.intercept else self.coef
+
+    @property
+    def normalized_parameters(self) -> Array:
+        """`parameters`; but where only differences between classes are determined, those that sum to 0."""
+        values = self.parameters
+        return values - values.mean(1, keepdims=True) if self.model.loss.shift_invariant and self.is_free else values
+
+    @property
+    def inference(self) -> Inference | None:
+        """Robust standard errors, intervals and tests of an unpenalized fit. If it is None, `summary()` says why."""
+        return self._errors[0]
+
+    @property
+    def least_squares(self) -> Array | None:
+        """For a quantile fit at several levels that has `inference`, the `parameters` of least squares on its rows."""
+        return getattr(self.inference, "least_squares", None)
+
+    @cached_property
+    def _errors(self) -> tuple[Inference | None, list[str]]:
+        try:
+            return self.pending and self.pending(), []
+        except Unavailable as reason:
+            return None, [f"No standard errors: {reason}."]
 
     @property
     def is_free(self) -> bool:
@@ -138,6 +162,51 @@ class Fit(ReadOnlyArrays, Displayed):
         outputs = self.classes if self.classes is not None else self.model.loss.output_names(self.coef.shape[1])
         return rows, np.asarray(outputs).tolist()
 
+    def described(self) -> Labels:
+        """The names of `parameters`, and what a reader of a table must know about the model."""
+        (names, outputs), model, intercept = self.labels(), self.model, bool(self.model.intercept)
+        facts = response_facts(model.loss, self.classes, self.context.n_rows)
+        if (chosen := self.refit.model if self.refit else model).penalty is not None and not self.is_free:
+            penalty = without_arguments(repr(chosen.penalty))
+            facts += [
+                ("penalty", f"{self.refit.name}({penalty})" if self.refit else penalty),
+                ("λ", f"{chosen.lam:.3g}"),
+            ]
+        if chosen.constraints:
+            facts.append(("constraints", ", ".join(without_arguments(repr(each)) for each in chosen.constraints)))
+        terms, from_formula = [INTERCEPT] * intercept + names, self.context.columns.terms is not None
+        return Labels(terms, intercept, outputs if self.coef.ndim == 2 else None, facts, from_formula)
+
+    def _own(self, inference: Inference | None) -> Inference | None:
+        """The argument `inference`, which defaults to the fit's own."""
+        if inference is None:
+            return self.inference
+        if not isinstance(inference, Inference) or not np.array_equal(inference.estimate, self.normalized_parameters):
+            raise InputError("inference does not belong to this fit. Pass the result of its sandwich or bootstrap.")
+        return inference
+
+    def to_frame(self, inference: Inference | None = None, *, level: float = 0.95) -> Any:
+        """A pandas DataFrame with a row for the intercept and each coefficient, by output and term if there are K.
+
+        It has the column coef and, with `inference` or the fit's own, std_error, lower, upper and p_value.
+        """
+        own = self._own(inference)
+        return self.described().frame({"coef": self.parameters}) if own is None else own.to_frame(level=level)
+
+    def _estimates(self, inference: Inference | None = None, level: float = 0.95) -> Estimates:
+        own = self._own(inference)
+        return (
+            Estimates(self.described(), {"coef": self.parameters}, ()) if own is None else own._estimates(level=level)
+        )
+
+    def to_latex(self, inference: Inference | None = None, *, digits: int = 3, level: float = 0.95) -> str:
+        """The coefficients and their errors as a LaTeX table for a paper, with `digits` decimals and no packages."""
+        return single_table(self._estimates(inference, level), digits, level).to_latex()
+
+    def to_html(self, inference: Inference | None = None, *, digits: int = 3, level: float = 0.95) -> str:
+        """The table of `to_latex` as HTML."""
+        return single_table(self._estimates(inference, level), digits, level).to_html()
+
     def to_pandas(self) -> Any:
         """The coefficients by name: a Series, or for K outputs a DataFrame."""
         import pandas as pd
@@ -150,34 +219,30 @@ class Fit(ReadOnlyArrays, Displayed):
     def summary(self, inference: Inference | None = None, *, level: float = 0.95) -> Table:
         """The model, the evidence and every nonzero coefficient, as a table.
 
-        An unpenalized, unconstrained quantile fit adds sandwich standard errors, confidence intervals at `level`,
-        p-values and, for several levels, the test of equal slopes. `fit.summary(cvxreg.bootstrap(fit, X, y))` shows
-        the bootstrap's instead, for any fit. A penalized or constrained fit never shows p-values.
+        An unpenalized, unconstrained fit adds robust standard errors, confidence intervals at `level`, p-values and,
+        for several quantiles, the test of equal slopes. `inference` shows those of `sandwich` or `bootstrap` instead.
+        A penalized or constrained fit never shows p-values.
         """
-        table, inference = self._coefficients(), self.inference if inference is None else inference
+        table, inference = self._coefficients(), self._own(inference)
         if inference is None:
-            return replace(table, notes=[*table.notes, *self.notes])
-        if not isinstance(inference, Inference) or not np.array_equal(inference.estimate, self.parameters):
-            raise InputError("inference does not belong to this fit. Pass the result of cvxreg.bootstrap(fit, X, y).")
-        names, outputs = self.labels()
-        header, rows = inference.grid(["(intercept)"] * self.model.intercept + list(map(str, names)), outputs, level)
-        facts, notes = [*table.facts, ("standard errors", inference.method)], list(inference.notes)
-        if inference.n != self.context.n_rows:
-            notes.append(f"The weights are counts, so the standard errors are those of {inference.n:.10g} rows.")
-        if inference.testable and len(outputs) > 1 and self.model.loss.quantile_levels:
+            return replace(table, notes=[*table.notes, *self.notes, *self._errors[1]])
+        shown = inference.summary(level=level)
+        facts, notes = [*table.facts, ("standard errors", inference.method)], list(shown.notes)
+        if inference.testable and self.coef[0].size > 1 and self.model.loss.quantile_levels:
             try:
                 facts.append(("equal slopes (Wald)", str(inference.equal_slopes())))
             except InputError as reason:
                 notes.append(str(reason))
-        return replace(table, facts=facts, header=header, rows=rows, notes=notes)
+        return replace(shown, title=table.title, facts=facts, notes=notes)
 
     def _coefficients(self) -> Table:
         names, outputs = self.labels()
         grid = self.coef.reshape(len(self.coef), -1)
         shown = np.flatnonzero(grid.any(1) | (len(grid) <= MAX_ROWS))
-        rows = [["(intercept)", *np.atleast_1d(self.intercept).tolist()]] if self.model.intercept else []
+        rows = [[INTERCEPT, *np.atleast_1d(self.intercept).tolist()]] if self.model.intercept else []
         rows += [[str(names[place]), *grid[place].tolist()] for place in shown]
         facts = [
+            *modelled_class(self.model.loss, self.classes),
             ("rows", self.context.n_rows),
             ("nonzero", f"{np.count_nonzero(self.coef)} of {self.coef.size}"),
             *([("rank", f"{self.rank} of {len(grid) + self.model.intercept}")] if self.rank is not None else []),

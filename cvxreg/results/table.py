@@ -1,11 +1,17 @@
 """Short reports that print as aligned text, show in a notebook as HTML, and export to LaTeX."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
 
 MAX_ROWS = 30
+MINUS = "\N{MINUS SIGN}"
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
 _LATEX_WORDS = {
     "\\": "textbackslash",
     "^": "textasciicircum",
@@ -14,11 +20,17 @@ _LATEX_WORDS = {
     ">": "textgreater",
     "|": "textbar",
 }
+_LATEX_SYMBOLS = {"\N{MULTIPLICATION SIGN}": "times", "≤": "le", "≥": "ge"} | {
+    unicodedata.lookup(f"GREEK {'CAPITAL' if word.istitle() else 'SMALL'} LETTER {word.replace('mbda', 'mda')}"): word
+    for word in _GREEK.split()
+}
 # A bracket or star that opens a row would be read as an argument of the line break before it.
 _LATEX_ESCAPES = str.maketrans(
     {c: "\\" + c for c in "#$%&_{}"}
     | {c: rf"\{word}{{}}" for c, word in _LATEX_WORDS.items()}
     | {c: f"{{{c}}}" for c in "[]*"}
+    | {c: rf"\ensuremath{{\{word}}}" for c, word in _LATEX_SYMBOLS.items()}
+    | {MINUS: r"\ensuremath{-}"}
 )
 
 
@@ -67,15 +79,18 @@ class Table:
         def row(cells: Sequence[str], tag: str, align: str = "right") -> str:
             sides = ["left", *[align] * (len(cells) - 1)]
             return "<tr>{}</tr>".format(
-                "".join(f'<{tag} style="text-align:{s}">{_html(c)}</{tag}>' for c, s in zip(cells, sides, strict=True))
+                "".join(
+                    f'<{tag} style="text-align:{s}">{html_literal(c)}</{tag}>'
+                    for c, s in zip(cells, sides, strict=True)
+                )
             )
 
         facts = "".join(row([name, cell(value)], "td", "left") for name, value in self.facts)
-        parts = [f"<p><strong>{_html(self.title)}</strong></p>", f"<table>{facts}</table>" if facts else ""]
+        parts = [f"<p><strong>{html_literal(self.title)}</strong></p>", f"<table>{facts}</table>" if facts else ""]
         if grid := self._grid():
             body = "".join(row(cells, "td") for cells in grid[1:])
             parts.append(f"<table><thead>{row(grid[0], 'th')}</thead><tbody>{body}</tbody></table>")
-        parts += [f"<p>{_html(note)}</p>" for note in self.notes]
+        parts += [f"<p>{html_literal(note)}</p>" for note in self.notes]
         # Both classes tell MathJax, old and new, to leave dollar signs alone.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
@@ -97,7 +112,8 @@ class Table:
         return "\n\n\\medskip\n".join(rf"\noindent {part}" for part in (*parts, *map(latex_literal, self.notes)))
 
 
-def _html(text: str) -> str:
+def html_literal(text: str) -> str:
+    """`text` for HTML, in which it then shows as it is."""
     # JupyterLab typesets regardless of those classes, but never across an element's edge.
     return escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 

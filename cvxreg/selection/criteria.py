@@ -1,6 +1,6 @@
 """AIC, BIC and the extended BIC along a path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -148,7 +148,10 @@ def _noise_variance(fit: Fit, data: Dataset, n: float) -> tuple[float, str]:
         source = "the median absolute deviation of the signal's differences"
     else:
         if min(n, fit.context.n_rows) > len(fit.coef) + min(LEAST_RESIDUAL_ROWS, len(fit.coef)):
-            pilot, source = Model(SquaredLoss(), intercept=fit.model.intercept).fit(data), "the least-squares residuals"
+            pilot, source = (
+                Model(SquaredLoss(), intercept=fit.model.intercept).fit(replace(data, wants_errors=False)),
+                "the least-squares residuals",
+            )
         else:
             # Reid, Tibshirani and Friedman's estimate, at the simpler of the two choices so that residuals remain.
             model = Model(SquaredLoss(), L1(), intercept=fit.model.intercept, standardize=fit.model.standardize)

@@ -161,7 +161,7 @@ class RefitPath(Path):
         return cls(**vars(first) | fields)
 
     def __getitem__(self, index: int) -> Fit:
-        return replace(self.fits[index], inference=None, refit=self.refit.replace(lam=self.strengths[index]))
+        return replace(self.fits[index], pending=None, refit=self.refit.replace(lam=self.strengths[index]))
 
     def summary(self) -> Table:
         return replace(super().summary(), title=f"Path of {self.title}")

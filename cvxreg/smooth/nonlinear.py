@@ -54,7 +54,7 @@ class NonlinearFit(Displayed):
 
     @property
     def inference(self) -> Inference | None:
-        """Sandwich standard errors from the Jacobian, for an unpenalized and unconstrained quantile fit."""
+        """Sandwich standard errors from the Jacobian, for an unpenalized and unconstrained fit."""
         return self.linearized.inference
 
     def smooth(self, X: Any) -> Array | float:

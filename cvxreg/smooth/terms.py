@@ -9,7 +9,6 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from cvxreg.data.rows import Block
-from cvxreg.data.spread import NORMAL_IQR
 from cvxreg.data.validated import thinned
 from cvxreg.errors import InputError
 from cvxreg.parts.base import Part
@@ -17,6 +16,8 @@ from cvxreg.parts.losses import Loss
 from cvxreg.parts.penalties import Penalty
 from cvxreg.support.arguments import brief, number
 from cvxreg.support.arrays import Array
+
+NORMAL_IQR = 1.34
 
 SHAPES = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
 """For each shape, which derivative keeps which sign."""

@@ -11,7 +11,7 @@ from cvxreg.data.design import Dense
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
 from cvxreg.errors import SolverError
-from cvxreg.inference.sandwich import with_sandwich
+from cvxreg.inference.deferred import with_inference
 from cvxreg.model import Model
 from cvxreg.parts.constraints import Bounds
 from cvxreg.results import Fit
@@ -123,7 +123,7 @@ class Search:
             name = fit.labels()[0][int(pull.argmin())]
             raise SolverError(f"f does not depend on {name} at b = {brief(fit.coef[: len(pull)])}. {ADVICE}")
         b = fit.coef[: len(pull)]
-        rows = _about(rows, b).weighted_only().offset_removed()
+        rows = _about(rows, b).weighted_only()
         if pull.all() and (fit.is_free or (np.abs(b) > RUNAWAY * self.typical).any()):
             jacobian = np.sqrt(rows.weight_or_ones)[:, None] * rows.X.matrix[:, : len(b)] / pull
             values = np.linalg.svd(jacobian, compute_uv=False)
@@ -132,7 +132,7 @@ class Search:
                     f"The data do not determine b: the Jacobian is singular at {brief(b)}. Either some parameters are "
                     "redundant, or they are running off to infinity. Simplify f, bound them, or try another start."
                 )
-        return with_sandwich(fit, rows, lambda: measure(rows, gram=True))
+        return with_inference(fit, replace(self.data, rows=rows), measure(rows, gram=False))
 
 
 def _about(rows: Block, centre: Array) -> Block:

@@ -1,0 +1,103 @@
+"""What a sandwich needs from a loss: each row's score, and the Hessian that the scores' sum has in expectation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any, Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxreg.data.rows import Block, Rows
+from cvxreg.inference.span import cross, gram, scaled_rows
+from cvxreg.parts.losses import Loss
+from cvxreg.results.inference import Unavailable
+from cvxreg.support.arrays import Array, Matrix
+
+SMOOTHING = 2.0
+"""A difference's half-width over the loss's own scale and n^(-1/3). At the median it is Hall and Sheather's."""
+ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Consecutive rows, with their linear predictor in `eta` and their well-conditioned columns in `Z`."""
+
+    Z: Matrix
+    y: Array
+    eta: Array
+    weight: Array
+
+
+class Scores(Protocol):
+    """An estimating equation. Coefficients are ordered output by output."""
+
+    def scores(self, rows: Slice) -> Matrix:
+        """The gradient of each row's loss in the coefficients, without its weight: one row each."""
+
+    def hessians(self, rows: Slice) -> Array:
+        """The diagonal blocks of the weighted Hessian, which is 0 outside them."""
+
+
+def chained(first: Array, Z: Matrix) -> Matrix:
+    """Each row's score, from the derivatives of its loss in the linear predictors."""
+    parts = [scaled_rows(Z, each) for each in first.reshape(len(first), -1).T]
+    return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr") if sp.issparse(Z) else np.hstack(parts)
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """The scores of a loss that is a sum over rows, from `derivatives(eta, y)`."""
+
+    derivatives: Callable[[Array, Array], tuple[Array, Any]]
+
+    def scores(self, rows: Slice) -> Matrix:
+        return chained(self.derivatives(rows.eta, rows.y)[0], rows.Z)
+
+    def hessians(self, rows: Slice) -> Array:
+        second, width, Z = self.derivatives(rows.eta, rows.y)[1], rows.eta[0].size, rows.Z
+        if np.ndim(second) < 2:
+            return np.repeat(gram(Z, rows.weight * second)[None], width, axis=0)
+        if second.ndim == 2:
+            return np.array([gram(Z, rows.weight * each) for each in second.T])
+        upper = {
+            (k, m): cross(Z, scaled_rows(Z, rows.weight * second[:, k, m]))
+            for k, m in combinations_with_replacement(range(width), 2)
+        }
+        return np.block([[upper[min(k, m), max(k, m)] for m in range(width)] for k in range(width)])[None]
+
+
+def row_scores(loss: Loss, rows: Rows, n: float) -> RowScores:
+    """The scores of a loss that is `fitted_to` these rows, whose `offset` holds the whole linear predictor.
+
+    A loss with kinks has no useful second derivative. Its expectation has one, which a wide difference estimates.
+    """
+    if loss.derivatives is not None:
+        return RowScores(loss.derivatives)
+    width = 1.0
+    for _ in range(ROUNDS):
+        weight, squares, curvature = rows.total(partial(_size, loss, width))
+        if not (0 < squares < np.inf and curvature < np.inf):
+            raise Unavailable("the loss has no curvature to estimate at this fit. Use cvxreg.bootstrap")
+        # The root mean square score over the mean curvature is the residuals' spread, for any loss.
+        width = SMOOTHING * n ** (-1 / 3) * np.sqrt(squares * weight) / curvature if curvature else 100 * width
+    return RowScores(partial(_differences, loss, width))
+
+
+def _size(loss: Loss, width: float, block: Block) -> tuple[float, float, float]:
+    assert block.offset is not None
+    first, second = _differences(loss, width, block.offset, block.y)
+    return block.total_weight, block.weigh(first**2).sum(), block.weigh(second).sum()
+
+
+@np.errstate(all="ignore")
+def _differences(loss: Loss, width: float, eta: Array, y: Array) -> tuple[Array, Array]:
+    """The slope at each prediction, and the second difference over `width`, which is a triangular kernel."""
+    far_left, left, middle, right, far_right = (loss.value(eta + by * width, y) for by in (-1, -1e-4, 0, 1e-4, 1))
+    return (right - left) / (2e-4 * width), np.maximum(far_left + far_right - 2 * middle, 0) / width**2
+
+
+def with_predictor(coef: Array, intercept: Any, block: Block) -> Block:
+    """The block with the whole linear predictor as its offset."""
+    return replace(block, offset=block.linear_predictor(coef, intercept))
