@@ -13,6 +13,8 @@ SETTLED = 1e-12
 
 def saturated_loss(loss: Loss, y: Array) -> Array:
     """The least loss that each row can have. It is 0 for a row whose loss has no least value."""
+    if loss.saturated is not None:
+        return loss.saturated(y)
     if loss.outputs(y):
         return np.zeros(len(y))
     with np.errstate(all="ignore"):

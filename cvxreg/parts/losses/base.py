@@ -68,6 +68,7 @@ class Loss(Part):
     _shortcuts = (
         *("value", "derivatives", "kinks", "outer", "total", "escapes"),
         *("is_squares", "of_residual", "floor", "shift_invariant", "quantile_levels", "log_normalizer"),
+        *("saturated", "variance"),
     )
     __array_ufunc__ = None
 
@@ -77,6 +78,10 @@ class Loss(Part):
     """`quantile_levels()`: the level that each output estimates, which gives standard errors and intervals."""
     log_normalizer: ClassVar[Any] = None
     """`log_normalizer(y)`: what each row's loss lacks to be its negative log-likelihood, if it is one."""
+    saturated: ClassVar[Any] = None
+    """`saturated(y)`: the least loss that each row can have, from which its deviance is measured."""
+    variance: ClassVar[Any] = None
+    """`variance(mean)`: that of y over its dispersion, if it has one, which `log_normalizer` then takes too."""
     outer: ClassVar[Any] = None
     """`outer(m)`: the value and slope of an increasing function that is applied to the reduced loss m."""
     escapes: ClassVar[Any] = None

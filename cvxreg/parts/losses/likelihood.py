@@ -5,7 +5,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import expit, gammaln, logit, softmax
+from scipy.special import entr, expit, gammaln, logit, softmax
 
 from cvxreg.data.inputs import holds_numbers
 from cvxreg.errors import InputError
@@ -43,6 +43,9 @@ class LogisticLoss(TwoClassLoss):
 
     def log_normalizer(self, y: Array) -> Array:
         return np.zeros(len(y))
+
+    def saturated(self, y: Array) -> Array:
+        return entr(y) + entr(1 - y)
 
     def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
         if not _has_fractions(y):
@@ -122,8 +125,22 @@ class MultinomialLoss(Loss):
         return r"\left[\log \textstyle\sum_k e^{\eta_{ik}} - \eta_{i y_i}\right]"
 
 
+class LogLinkLoss(Loss):
+    """A loss whose mean is exp(eta), for y >= 0."""
+
+    def mean(self, prediction: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(prediction)
+
+    def encode(self, y: Array, classes: Array | None) -> Array:
+        if (super().encode(y, classes) < 0).any():
+            row = int((y < 0).argmax())
+            raise InputError(f"y is negative at row {row} ({y[row]:g}), but {self!r} needs values of at least 0.")
+        return y
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class PoissonLoss(Loss):
+class PoissonLoss(LogLinkLoss):
     """exp(eta) - y eta, for counts or rates y >= 0."""
 
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
@@ -139,21 +156,14 @@ class PoissonLoss(Loss):
     def log_normalizer(self, y: Array) -> Array:
         return gammaln(y + 1)
 
+    def saturated(self, y: Array) -> Array:
+        return y + entr(y)
+
     def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
         return cp.hstack([-direction, cp.multiply(y > 0, direction)])
 
-    def mean(self, prediction: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.exp(prediction)
-
     def start(self, mean: Array, spread: float) -> tuple[Array, float]:
         return np.log(np.where(mean > 0, mean, 1.0)), 1.0
-
-    def encode(self, y: Array, classes: Array | None) -> Array:
-        if (super().encode(y, classes) < 0).any():
-            row = int((y < 0).argmax())
-            raise InputError(f"y is negative at row {row} ({y[row]:g}), but PoissonLoss needs counts of at least 0.")
-        return y
 
     def latex(self) -> str:
         return r"\left[e^{\eta_i} - y_i \eta_i\right]"
