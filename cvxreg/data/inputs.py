@@ -198,6 +198,13 @@ def per_row(values: Any, argument: str, n: int | None, *, labels: bool = False) 
 
 def levels(values: Any) -> list[Any] | None:
     """The levels of a categorical vector or one-column frame, in their order. None if it states no order."""
+    arrow = (
+        getattr(values, "array", values).__arrow_array__()
+        if hasattr(getattr(values, "dtype", None), "pyarrow_dtype")
+        else values
+    )
+    if hasattr(getattr(arrow, "type", None), "ordered"):
+        values = arrow.to_pandas()
     kinds = (
         list(getattr(values, "dtypes", ())) if hasattr(type(values), "columns") else [getattr(values, "dtype", None)]
     )

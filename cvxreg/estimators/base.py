@@ -69,7 +69,7 @@ class Estimator(BaseEstimator):
         """Fit the model; with `cv`, at the lambda that cross-validation chooses. `groups` goes to the splitter."""
         if self._loss is None or not hasattr(self.model, "path"):
             raise InputError(f"model must be a model such as lasso(0.1), not {brief(self.model)}.")
-        if self.model.loss.classifies != self._classifies:
+        if not self._suits(y):
             raise InputError(f"{type(self).__name__} cannot use {self.model.loss!r}. {self._wrong_loss}")
         if self.cv is None and (self.lams is not None or groups is not None):
             raise InputError("lams and groups are for cross-validation, and would be ignored. Give cv= too.")
@@ -82,6 +82,10 @@ class Estimator(BaseEstimator):
         self.lam_ = self.fit_.lam if self.fit_.model.terms[0] else float(next(iter(self.fit_.multipliers), 0.0))
         self._publish(self.fit_)
         return self
+
+    def _suits(self, y: Any) -> bool:
+        """Whether the model's loss is for this kind of estimator."""
+        return self.model.loss.classifies == self._classifies
 
     def _solve(self, X: Any, y: Array, groups: Any, options: dict[str, Any]) -> tuple[Any, Fit]:
         if self.cv is None:

@@ -7,12 +7,14 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
+from cvxreg.data import inputs
 from cvxreg.estimators.base import Estimator
+from cvxreg.parts.losses import LogisticLoss
 from cvxreg.support.arrays import Array
 
 
 class Regressor(RegressorMixin, Estimator):
-    """Any model of a numeric response as a scikit-learn regressor.
+    """Any model of a numeric response as a scikit-learn regressor. `LogisticLoss` takes proportions.
 
     With `cv`, `fit` chooses lambda by `cross_validate`, to which `lams`, `scoring`, `refit` and `n_jobs` go. It sets
     `coef_`, `intercept_`, `lam_`, `fit_` (the `Fit`) and `cv_` (the `CrossValidation`, or None).
@@ -20,6 +22,12 @@ class Regressor(RegressorMixin, Estimator):
 
     _classifies = False
     _wrong_loss = "Use Classifier for class labels."
+
+    def _suits(self, y: Any) -> bool:
+        if not isinstance(self.model.loss, LogisticLoss):
+            return super()._suits(y)
+        shares = inputs.per_row(y, "y", None, labels=True)
+        return shares.dtype.kind == "f" and shares.min() >= 0 and shares.max() <= 1
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Predictions on the scale of y."""

@@ -32,6 +32,9 @@ FRAME = pd.DataFrame(
         ("as.factor(k)", "C(k)"),
         ("factor(k, levels = c(8, 4, 6))", "C(k, levels=[8, 4, 6])"),
         ("relevel(factor(k), ref = '6')", "C(k, Treatment(6))"),
+        ("factor(k, levels = c(8, 4, 6), labels = c('a', 'b', 'b'))", "I(k < 8)"),
+        ("log(x, 2) + log(c, base = 10)", "np.log2(x) + np.log10(c)"),
+        ("I((x > 3) + (k > 4) - (won > 1))", "I(1 * (x > 3) + 1 * (k > 4) - 1 * (won > 1))"),
         ("ordered(k)", "C(k, Poly)"),
         ("x + I(x^2) + I(2 * (x + c)^-1) + I(-c^3)", "x + I(x ** 2) + I(2 / (x + c)) + I(-(c ** 3))"),
         ("(x + c + k)^2", "x + c + k + x:c + x:k + c:k"),
@@ -56,6 +59,7 @@ def test_dotted_names_and_powers_are_found_as_typed():
     assert fit.feature_names == ("log(time.in)", "I(x ** 2)", "time.in") and np.flatnonzero(fit.coef) == [2]
     for left in ("log(time.in)", "log(Q('time.in'))", "I(`time.in`.abs())"):
         assert cr.ols().fit(f"{left} ~ .", data=FRAME).feature_names == ("x", "c", "k", "won", "lost", "y")
+    assert cr.ols().fit("log(x) ~ .", data={"x": [1, 2, 4], "log": [0, 1, 1]}).feature_names == ("log",)
 
 
 def test_natural_splines_are_those_of_r():
@@ -102,6 +106,14 @@ def test_a_factor_on_the_left_orders_the_classes():
         ("y ~ k + log(x)**3", r"Write I\(log\(x\)\^3\)"),
         ("y ~ (x - 1)^2", r"Write I\(\(x-1\)\^2\)"),
         ("y ~ I(x^k)", r"I\(x \*\* k\)"),
+        ("won - lost ~ x", r"I\(won - lost\)"),
+        ("y / 10 ~ x", r"I\(y / 10\)"),
+        ("y > 0 ~ x", r"I\(y > 0\)"),
+        ("y ~ (x > 3) + k", "comparison in I"),
+        ("y ~ scale(x, scale = F)", "FALSE"),
+        ("y ~ I(x %% 2)", "write % and //"),
+        ("y ~ splines::ns(x, 3)", "R's package"),
+        ("y ~ ns(x, knots = 3:5)", "range"),
         ("y ~ s(x)", "Additive"),
         ("y ~ cut(x, 3)", "pd.cut"),
         ("y ~ I(x - mean(x))", r"center\(x\)"),

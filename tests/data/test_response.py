@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -28,6 +29,8 @@ HOLDERS = {
     "ordered series": lambda labels, levels: pd.Series(pd.Categorical(labels, levels, ordered=True)),
     "one-column frame": lambda labels, levels: pd.DataFrame({"y": pd.Categorical(labels, levels)}),
     "unused level": lambda labels, levels: pd.Categorical(labels, ["unused", *levels]),
+    "arrow": lambda labels, levels: pa.array(pd.Categorical(labels, levels)),
+    "arrow series": lambda labels, levels: pd.Series(pd.arrays.ArrowExtensionArray(HOLDERS["arrow"](labels, levels))),
     "polars enum": lambda labels, levels: pl.Series(labels, dtype=pl.Enum(levels)),
     "polars frame": lambda labels, levels: pl.DataFrame({"y": pl.Series(labels, dtype=pl.Enum(levels))}),
 }
@@ -122,6 +125,11 @@ def test_proportions_are_scored_as_one_row_per_trial(scoring):
     # A deviance differs by the saturated model's, which does not depend on lambda.
     assert_allclose(np.diff(got.scores), np.diff(want.scores), atol=1e-7)
     assert_allclose(got.fit.coef, want.fit.coef, atol=1e-7)
+
+
+def test_a_regressor_takes_proportions():
+    fitted = cr.Regressor(LOGISTIC).fit(X, SHARES, sample_weight=TRIALS)
+    assert_allclose(fitted.predict(X), LOGISTIC.fit(X, SHARES, sample_weight=TRIALS).predict(X))
 
 
 def test_folds_share_out_the_rows_with_a_success():

@@ -39,6 +39,12 @@ class _Renamer(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name, called: bool = False) -> ast.Name:
         return node if node.id in self.local else self._renamed(self.quoted.get(node.id, node.id), called)
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        left, right = self.visit(node.left), self.visit(node.right)
+        if isinstance(node.op, ast.Add | ast.Sub):
+            left = ast.Call(ast.Name("_counted", ast.Load()), [left], [])
+        return ast.BinOp(left, node.op, right)
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
         match node:
             case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
@@ -84,7 +90,7 @@ def evaluate(code: Code, table: Table, constants: Mapping[Name, Any], state: dic
     if is_name(code) and code.label in table.values:
         return table.values[code.label]
     compiled, names = _compiled(code.source)
-    scope: dict[str, Any] = {"_call": partial(_call, code, state)}
+    scope: dict[str, Any] = {"_call": partial(_call, code, state), "_counted": _counted}
     for name, identifier in names.items():
         if not name.called and (column := table.values.get(name.text)) is not None:
             scope[identifier] = pd.Series(column, dtype=column.dtype, name=name.text)
@@ -92,6 +98,11 @@ def evaluate(code: Code, table: Table, constants: Mapping[Name, Any], state: dic
             scope[identifier] = constants[name] if name in constants else BUILT_IN[name.text]
     with explained(code.label):
         return eval(compiled, scope)
+
+
+def _counted(value: Any) -> Any:
+    """Booleans as numbers, so that they add up as in Python and R. NumPy would take their sum for "or"."""
+    return value.astype(float) if getattr(value, "dtype", None) == np.dtype(bool) else value
 
 
 def _call(code: Code, state: dict[int, Any], number: int, function: Any, /, *arguments: Any, **options: Any) -> Any:

@@ -1,10 +1,10 @@
 """One factor of a term: what it learned from the fitted rows, and its columns for any rows."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ class Factor:
 
     def values(self, table: Table, constants: Mapping[Name, Any]) -> Array:
         """The values for new rows."""
-        return self.read(evaluate(self.code, table, constants, deepcopy(self.state)), table.n)
+        return self.read(evaluate(self.code, table, constants, self.state), table.n)
 
     def relearned(self, table: Table, constants: Mapping[Name, Any]) -> tuple["Factor", Array]:
         """With the knots and means of these rows and the same levels, and its values there."""
@@ -175,7 +175,7 @@ def _has_levels(value: Any, code: Code) -> bool:
     if held.startswith(("date", "time", "period")):
         raise InputError(f"{code.label!r} holds dates or times. Convert it to numbers, or use C(...).")
     kinds = {type(each): each for each in value} if held.startswith(("mixed", "unknown", "complex")) else {}
-    if any(not isinstance(each, str) and isinstance(each, date | np.number | float | int) for each in kinds.values()):
+    if any(isinstance(each, date | Number) for each in kinds.values()):
         raise InputError(
             f"{code.label!r} holds {brief(list(kinds.values()))}, which are neither all real numbers nor all text. "
             "Convert it to numbers, or use C(...)."

@@ -32,6 +32,16 @@ def categories(data: Any, contrasts: Any = None, *, levels: Any = None, spans_in
     return Categories(values, contrasts, None if levels is None else list(levels), spans_intercept)
 
 
+def _factor(x: Any, levels: Any = None, labels: Any = None) -> Categories:
+    found = categories(x, levels=levels)
+    if labels is None:
+        return found
+    if found.levels is None:
+        raise ValueError("labels needs levels, as in factor(x, levels=c(0, 1), labels=c('no', 'yes'))")
+    named = pd.Series(np.asarray(found.values)).map(dict(zip(found.levels, labels, strict=True)))
+    return Categories(named, levels=list(dict.fromkeys(labels)))
+
+
 def _relevel(x: Any, ref: Any) -> Categories:
     found = categories(x)
     # R's levels are text, even those that stand for numbers.
@@ -49,7 +59,8 @@ FUNCTIONS: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos", "tan", "floor", "sign", "pi")},
     "C": categories,
     "exp10": lambda x: 10.0**x,
-    "factor": lambda x, levels=None: categories(x, levels=levels),
+    "log": lambda x, base=np.e: np.log(x) / np.log(base),
+    "factor": _factor,
     "ordered": lambda x, levels=None: categories(x, PolyContrasts, levels=levels),
     "relevel": _relevel,
     "offset": lambda x: np.asarray(x, float),
@@ -72,6 +83,8 @@ INSTEAD = {
     "interaction": "Write a:b.",
     "mean": "For x - mean(x), write center(x).",
     "sd": "For x / sd(x), write scale(x).",
+    "T": "Write TRUE or True.",
+    "F": "Write FALSE or False.",
     "rcs": "Write ns(x, df=4).",
 }
-"""What to write for functions of R that are not here."""
+"""What to write for names of R that are not here."""

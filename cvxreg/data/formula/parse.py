@@ -19,6 +19,10 @@ _FROM_R = {r"\^(?=\s*\(?\s*-?[\d.])": "**", r"\bas\.factor(?=\()": "factor", r"\
 _HINTS = {
     r"\bas\.(numeric|integer|double)\(": "For R's as.numeric(x), write x.astype(float).",
     r"%in%": "For R's x %in% c(1, 2), write x.isin([1, 2]).",
+    r"%/?%": "For R's %% and %/%, write % and //.",
+    r"\w::": "Leave out the name of R's package.",
+    r"=\s*\d+:\d": "For R's 1:5, write range(1, 6).",
+    r"^[^()]*[<>=]|(?<!\w)\([^()]*[<>]": "Wrap a comparison in I(...).",
     r"\$": "For R's frame$x, write x, and pass the frame as data=.",
     r"!(?!=)": "For R's !x, write ~x.",
     r"&|\|\|": "Join conditions with & or |, each in its own parentheses, as in I((a > 1) & (b < 2)).",
@@ -58,14 +62,19 @@ def parse(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> 
     """The formula's parts. A dot stands for the `columns` that are neither responses nor `reserved`."""
     dotted = [name for name in columns if re.fullmatch(r"[^\W\d]\w*(\.\w*)+", name) and f"`{name}`" not in formula]
     text = _translated(formula, dotted)
-    words = [re.sub(r"^(`|Q\(.)(.*).$", r"\2", word) for word in re.findall(rf"(?:\bQ\()?(?:{QUOTED})|\w+|~", text)]
+    words = [
+        re.sub(r"^(`|Q\(.)(.*).$", r"\2", word)
+        for word in re.findall(rf"(?:\bQ\()?(?:{QUOTED})|(?<![\w.])\w+\b(?!\s*\()|~", text)
+    ]
     # formulaic misses a response that is quoted inside a call, and would let it explain itself.
     taken = {*reserved, *words[: words.index("~") if "~" in words else 0]}
     others = dict.fromkeys(name for name in columns if name not in taken)
     if "1" in others and re.search(r"`1`|(?<![\w.])\.(?![\w.])", formula):
         raise InputError("data has a column named 1, which a formula would take for the intercept. Rename it.")
     with explained(text):
-        _refuse_idle_powers(text)
+        tokens = list(tokenize(text))
+        _refuse_arithmetic_response(tokens)
+        _refuse_idle_powers(tokens)
         found = Formula.from_spec(text, context=LayeredMapping(LayeredMapping(others, name="data")))
     sides = (SimpleFormula([]), found) if isinstance(found, SimpleFormula) else (found.lhs, found.rhs)  # type: ignore[attr-defined]
     if not all(isinstance(side, SimpleFormula) for side in sides) or any(t.degree != 1 for t in sides[0]):
@@ -91,9 +100,16 @@ def _translated(formula: str, dotted: list[str]) -> str:
     return "".join(parts)
 
 
-def _refuse_idle_powers(text: str) -> None:
+def _refuse_arithmetic_response(tokens: list[Any]) -> None:
+    """R computes a - b on the left of ~. Here it would be the term a, with the term b removed."""
+    texts = [token.token for token in tokens]
+    left = tokens[: texts.index("~") if "~" in texts else 0]
+    if any(token.kind is token.Kind.OPERATOR and token.token != "+" for token in left):
+        raise InputError(f"To compute the response, write I({' '.join(texts[: len(left)])}) on the left of ~.")
+
+
+def _refuse_idle_powers(tokens: list[Any]) -> None:
     """Outside a function, a power crosses terms. That of one term is the term itself, which nobody means."""
-    tokens = list(tokenize(text))
     for end in (place for place, token in enumerate(tokens[1:-1], 1) if token.token.replace("^", "**") == "**"):
         depths = np.cumsum([(token.token == ")") - (token.token == "(") for token in tokens[end - 1 :: -1]])
         base = tokens[end - 1 - int(np.argmax(depths <= 0)) : end]

@@ -85,5 +85,7 @@ def side_by_side(blocks: list[Any]) -> Any:
     """One matrix, which is sparse if that saves much."""
     entries = sum(block.shape[0] * block.shape[1] for block in blocks)
     if entries > DENSE_ENTRIES and sum(map(_nonzero, blocks)) < DENSE_SHARE * entries:
-        return sp.hstack([sp.csc_array(block) for block in blocks], format="csc")
+        matrix = sp.hstack([sp.csc_array(block) for block in blocks], format="csc")
+        index = sp.get_index_dtype(maxval=max(matrix.nnz, *matrix.shape))
+        return sp.csc_array((matrix.data, matrix.indices.astype(index), matrix.indptr.astype(index)), matrix.shape)
     return np.concatenate([block.toarray().T if sp.issparse(block) else block.T for block in blocks]).T

@@ -112,11 +112,11 @@ def _gather(codes: Iterable[Code], frame: pd.DataFrame, scope: Mapping[str, Any]
 
 
 def _require_built_in(name: Name, code: Code, frame: pd.DataFrame) -> None:
-    if name.called and name.text not in BUILT_IN:
+    if name.text not in BUILT_IN and (name.called or (name.text in ("T", "F") and not is_name(code))):
         cure = INSTEAD.get(
             name.text, "Define or import it before the fit, or use a function of NumPy, as in np.log(x)."
         )
-        raise InputError(f"The formula calls {name.text}(), which is not defined. {cure}")
+        raise InputError(f"The formula uses {name.text}{'()' * name.called}, which is not defined. {cure}")
     if is_name(code) or name.text not in BUILT_IN:
         inputs.column_or_values(name.text, frame, "The formula")
 

@@ -191,16 +191,17 @@ def build(terms: tuple[Term, ...], intercept: bool, table: Table, constants: dic
 
 
 def _require_row_by_row(factor: Factor, values: Array, table: Table, constants: dict[Name, Any]) -> None:
-    """A term such as I(x - x.mean()) would mean something else for new rows. A few rows on their own show it."""
-    rows = np.array([table.n // 3, table.n // 2, 0])
+    """A term such as I(x - x.mean()) would mean something else for new rows. Its extremes on their own show it."""
     used = {name.text for name in names_in(factor.code)} & table.values.keys()
     message = (
         f"The term {factor.code.label} computes a row's value from other rows, so it could not be repeated for new "
         "ones. Use center(), scale() or fixed numbers, or add it to the data as a column."
     )
-    try:
-        alone = factor.values(table.take(rows, used), constants)
-    except InputError as error:
-        raise InputError(message) from error
-    if (np.abs(alone - values[rows]) > 1e-9 * np.abs(values).max(0)).any():
-        raise InputError(message)
+    first, rounding = values.reshape(table.n, -1)[:, 0], 1e-9 * np.abs(values).max(0)
+    for rows in ([first.argmin()], [first.argmax()]):
+        try:
+            alone = factor.values(table.take(rows, used), constants)
+        except InputError as error:
+            raise InputError(message) from error
+        if (np.abs(alone - values[rows]) > rounding).any():
+            raise InputError(message)
