@@ -24,7 +24,7 @@ from cvxreg.parts.penalties import Penalty
 from cvxreg.parts.penalties.algebra import add_up
 from cvxreg.parts.restrict import Within, restricted
 from cvxreg.results import Fit, Path
-from cvxreg.smooth.terms import Smooth, loss_scale
+from cvxreg.smooth.terms import Smooth, loss_scale, sample_size
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
 
@@ -180,7 +180,7 @@ class Additive(Part):
             owners += [owner] * expanded.shape[1]
             if basis.penalty is not None:
                 covariance = np.atleast_2d(np.cov(expanded.T, aweights=weight, ddof=0))
-                n = max(weight.sum(), len(weight))
+                n = sample_size(values, seen.y, weight)
                 strength = basis.rule(covariance, n, scale) if term.strength is None else term.strength
                 penalty = basis.penalty
                 if self.standardize:

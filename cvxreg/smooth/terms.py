@@ -91,6 +91,15 @@ def quantiles(values: Array, levels: Any, weight: Array) -> Array:
     return np.quantile(values, levels, axis=0, weights=weight, method="inverted_cdf")
 
 
+def sample_size(values: Array, y: Array, weight: Array) -> float:
+    """The total weight, in units of that of a light row. Equal rows count as one with the sum of their weights.
+
+    So a whole weight is the same as repeating its row, and yet the weights' scale changes nothing.
+    """
+    merged = np.bincount(np.unique(np.column_stack([values, y]), axis=0, return_inverse=True)[1].ravel(), weight)
+    return float(weight.sum() / np.quantile(merged, 0.1, method="lower"))
+
+
 def loss_scale(loss: Loss, rows: Block) -> LossScale:
     """Measure a loss around a constant prediction, on rows of positive weight."""
     loss = loss.fitted_to(thinned(rows.y))

@@ -159,3 +159,10 @@ def test_bad_input():
     }.items():
         with pytest.raises(cr.InputError, match=message):
             attempt()
+
+
+@pytest.mark.parametrize("term", [cr.Spline(0), cr.Spline(0, penalty="tv"), cr.Kernel(0, centres=20)], ids=repr)
+def test_the_default_strength_does_not_depend_on_the_scale_of_the_weights(term):
+    X, y = wavy(80)
+    model, weight = cr.Additive(cr.SquaredLoss(), term), np.random.default_rng(0).uniform(1000, 6000, 80)
+    assert_allclose(*(model.fit(X, y, sample_weight=each).predict(X) for each in (weight, weight / 1e5)), atol=1e-7)
