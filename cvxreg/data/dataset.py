@@ -107,6 +107,7 @@ def prepare_again(model: Any, columns: Columns, X: Any, y: Any, sample_weight: A
     if isinstance(X, str) and columns.raw is not None:
         needed = tuple(columns.raw.by_term())
         X, y, sample_weight, offset = resolve(X, y, sample_weight, offset, data, True, model.loss.binary, needed)
+        X = X.frame
     if columns.encode is None or isinstance(X, str | Dataset):
         if columns.names and not isinstance(X, Dataset) and set(getattr(X, "columns", ())) >= set(columns.names):
             X = X[list(columns.names)]

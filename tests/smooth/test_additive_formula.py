@@ -32,6 +32,9 @@ def test_a_smooth_term_may_name_an_expression_and_the_intercept_may_go():
     assert_allclose(
         fit.predict(FRAME), model.replace(terms=cr.Spline("x", knots=3)).fit(logged, FRAME.y).predict(logged)
     )
+    assert cr.degrees_of_freedom(model.replace(intercept=False).fit("y ~ g", FRAME), "y ~ g", FRAME) == pytest.approx(
+        cr.degrees_of_freedom(fit, "y ~ g - 1", data=FRAME)
+    )
     assert model.fit("y ~ 1", data=FRAME).feature_names[0] == "spline(np.log(x))[0]"
 
 
