@@ -14,13 +14,15 @@ from cvxreg.data.moments import Moments, measure
 from cvxreg.data.rows import Block, Rows
 from cvxreg.inference.density import quantile_scores
 from cvxreg.inference.scores import Scores, Slice, row_scores, with_predictor
-from cvxreg.inference.span import Span, gram, span_of
+from cvxreg.inference.span import Span, gram, scaled_rows, span_of
 from cvxreg.results import Fit
 from cvxreg.results.inference import Sandwich, Unavailable, sample_notes, sandwich_method, small_sample_factor
 from cvxreg.support.arrays import Array
 
 FLAT = 1e-13
 """On well-conditioned columns, a curvature below this share of the largest is rounding."""
+NO_SCORE = 1e-12
+"""Scores whose variance over the curvature is below this share of the largest are rounding."""
 FEW_BEYOND = 5
 
 
@@ -39,6 +41,8 @@ class Sums:
     hessians: Array
     meat: Array
     """M; or for independent rows of a quantile fit, M over tau (1 - tau), which all levels share."""
+    unit: float
+    """What the scores in `meat` were divided by."""
     n: float
     clusters: int | None
     least_squares: Array | None
@@ -54,7 +58,12 @@ class Sums:
         else:
             method = sandwich_method(self.clusters)
             roots = np.split(root * np.sqrt(small_sample_factor(n, rank, self.clusters)), len(inverses))
-        factors = np.concatenate([inverse @ each for inverse, each in zip(inverses, roots, strict=True)])
+        solved = [inverse @ each for inverse, each in zip(inverses, roots, strict=True)]
+        if any(_lacks_scores(*each) for each in zip(roots, solved, flat, strict=True)):
+            notes.append(
+                f"Coefficients that rest on one {'cluster' if self.clusters else 'row'} have errors that are too small."
+            )
+        factors = self.unit * np.concatenate(solved)
         factors = span.combinations @ factors.reshape(width, rank, -1)
         null = span.combinations @ sp.block_diag(flat).toarray().reshape(width, rank, -1)
         largest = np.abs(null * span.size[:, None]).max((0, 1))
@@ -102,10 +111,12 @@ def measure_sums(
     else:
         equation = row_scores(loss.fitted_to(data.sample), rows, n)
     shared = bool(loss.quantile_levels) and count is None
-    hessians, meat = rows.total(partial(_block_sums, equation, span, counted, count, shared))
+    # A score of least squares is a product of x and y, whose square could overflow.
+    unit = float(moments.deviation[p:].max() or 1) if loss.is_squares else 1.0
+    hessians, meat = rows.total(partial(_block_sums, equation, span, counted, count, shared, unit))
     if not (np.isfinite(hessians).all() and np.isfinite(meat).all()):
         raise Unavailable("the loss has no finite derivatives at this fit. Use cvxreg.bootstrap")
-    return Sums(fit, span, hessians, meat if count is None else meat.T @ meat, n, count and int(count), line)
+    return Sums(fit, span, hessians, meat if count is None else meat.T @ meat, unit, n, count and int(count), line)
 
 
 def _least_squares(rows: Rows, span: Span) -> Array:
@@ -123,9 +134,9 @@ def _in_clusters(clusters: Array, block: Block) -> Block:
 
 
 def _block_sums(
-    equation: Scores, span: Span, counted: bool, clusters: int | None, shared: bool, block: Block
+    equation: Scores, span: Span, counted: bool, clusters: int | None, shared: bool, unit: float, block: Block
 ) -> tuple[Array, Array]:
-    """The Hessians; and M, or with clusters each one's total score."""
+    """The Hessians; and M, or with clusters each one's total score. Scores are in multiples of `unit`."""
     assert block.offset is not None
     weights, size = block.weight_or_ones, span.rank * (1 if shared else block.offset[0].size)
     hessians, meat = np.zeros(()), np.zeros((clusters or size, size))
@@ -133,15 +144,22 @@ def _block_sums(
     for some, Z in span.slices(block):
         rows = Slice(Z, block.y[some], block.offset[some], weights[some])
         hessians = hessians + equation.hessians(rows)
+        # Independent copies of a row each add its score's square. Any other weight scales the score itself.
+        times = (np.sqrt(rows.weight) if counted and not clusters else rows.weight) / unit
         if clusters and block.index is not None:
             present, places = np.unique(block.index[some], return_inverse=True)
-            totals = sp.csr_array((rows.weight, (places, np.arange(len(places))))) @ equation.scores(rows)
+            members = sp.csr_array((np.ones(len(places)), (places, np.arange(len(places)))))
+            totals = members @ equation.scores(rows, times)
             meat[present] += totals.toarray() if sp.issparse(totals) else totals
         elif not known:
-            # Counted rows each add a score's square. A sampling weight scales the score itself.
-            times = None if block.weight is None else rows.weight if counted else rows.weight**2
-            meat += gram(Z if shared else equation.scores(rows), times)
-    return hessians, span.products if known else meat
+            meat += gram(scaled_rows(Z, times) if shared else equation.scores(rows, times), None)
+    return hessians, span.products / unit**2 if known else meat
+
+
+def _lacks_scores(root: Array, solved: Array, flat: Array) -> bool:
+    """Whether every score is 0 in a direction that has curvature, as for a dummy of one row or cluster."""
+    values = np.linalg.eigvalsh(root.T @ solved)
+    return bool((values > NO_SCORE * values[-1]).sum() < len(root) - flat.shape[1] and values[-1] > 0)
 
 
 def _scaled_eigen(matrix: Array) -> tuple[Array, Array, Array]:

@@ -47,7 +47,7 @@ def debias(
         raise InputError(f"model must be a Model without constraints, such as lasso(), not {brief(model)}.")
     counted, groups = are_counts(frequency_weights), aligned_groups(groups, X, y, data)
     dataset = prepare(model.loss, X, y, sample_weight, offset, data, model.intercept)
-    loss = SquaredLoss() if model.loss.is_squares else model.loss._with(reduction="mean", factor=1.0)
+    loss = SquaredLoss() if model.loss.is_squares else model.loss.plain()
     if dataset.outputs or dataset.is_signal or loss.quantile_levels or not loss.fitted_to(dataset.sample).derivatives:
         raise InputError(
             f"debias needs X and a smooth loss with one output, such as squared, logistic or Poisson, not {loss!r}."

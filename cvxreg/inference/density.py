@@ -40,8 +40,8 @@ class QuantileScores:
     """The mean density of the scaled residuals at 0."""
     kernel_means: Array
 
-    def scores(self, rows: Slice) -> Matrix:
-        return chained(np.where(rows.y == 0, 0.0, (rows.y < 0) - self.levels), rows.Z)
+    def scores(self, rows: Slice, times: Array) -> Matrix:
+        return chained(np.where(rows.y == 0, 0.0, (rows.y < 0) - self.levels), times, rows.Z)
 
     def hessians(self, rows: Slice) -> Array:
         blocks = []

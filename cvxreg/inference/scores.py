@@ -33,16 +33,16 @@ class Slice:
 class Scores(Protocol):
     """An estimating equation. Coefficients are ordered output by output."""
 
-    def scores(self, rows: Slice) -> Matrix:
-        """The gradient of each row's loss in the coefficients, without its weight: one row each."""
+    def scores(self, rows: Slice, times: Array) -> Matrix:
+        """The gradient of each row's loss in the coefficients, as a row, with `times` in place of its weight."""
 
     def hessians(self, rows: Slice) -> Array:
         """The diagonal blocks of the weighted Hessian, which is 0 outside them."""
 
 
-def chained(first: Array, Z: Matrix) -> Matrix:
+def chained(first: Array, times: Array, Z: Matrix) -> Matrix:
     """Each row's score, from the derivatives of its loss in the linear predictors."""
-    parts = [scaled_rows(Z, each) for each in first.reshape(len(first), -1).T]
+    parts = [scaled_rows(Z, each * times) for each in first.reshape(len(first), -1).T]
     return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr") if sp.issparse(Z) else np.hstack(parts)
 
 
@@ -52,8 +52,8 @@ class RowScores:
 
     derivatives: Callable[[Array, Array], tuple[Array, Any]]
 
-    def scores(self, rows: Slice) -> Matrix:
-        return chained(self.derivatives(rows.eta, rows.y)[0], rows.Z)
+    def scores(self, rows: Slice, times: Array) -> Matrix:
+        return chained(self.derivatives(rows.eta, rows.y)[0], times, rows.Z)
 
     def hessians(self, rows: Slice) -> Array:
         second, width, Z = self.derivatives(rows.eta, rows.y)[1], rows.eta[0].size, rows.Z

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvxreg.parts.losses import Loss
-from cvxreg.results.wording import losses_in_words, term_name
+from cvxreg.results.wording import loss_name, term_name
 from cvxreg.support.arrays import Array
 
 INTERCEPT = "(intercept)"
@@ -20,8 +20,7 @@ def modelled_class(loss: Loss, classes: Array | None) -> list[tuple[str, str]]:
 
 def response_facts(loss: Loss, classes: Array | None, n_rows: int) -> list[tuple[str, str]]:
     """The facts that every table of estimates states."""
-    name = losses_in_words(repr(loss._with(reduction="mean", factor=1.0))).replace(" loss", "")
-    return [("loss", name), *modelled_class(loss, classes), ("rows", f"{n_rows:,}")]
+    return [("loss", loss_name(loss)), *modelled_class(loss, classes), ("rows", f"{n_rows:,}")]
 
 
 class Labels(NamedTuple):

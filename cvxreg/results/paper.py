@@ -22,12 +22,14 @@ class Estimates(NamedTuple):
     notes: tuple[str, ...]
 
 
-def printed(value: float, digits: int) -> str:
-    """A number with `digits` decimals; or with an exponent, where those would hide it or it is very long."""
+def printed(value: float, digits: int, like: float | None = None) -> str:
+    """A number with `digits` decimals; or with an exponent, where those would hide it or it is very long.
+
+    With `like`, the choice is that number's.
+    """
     if value == 0:
         return "0"
-    plain = 0.5 * 10.0**-digits < abs(value) < LARGEST_PLAIN
-    if plain:
+    if 0.5 * 10.0**-digits < abs(like or value) < LARGEST_PLAIN:
         return f"{value:.{digits}f}".replace("-", MINUS)
     mantissa, exponent = f"{value:.{max(digits - 1, 1)}e}".split("e")
     return f"{mantissa}e{int(exponent)}".replace("-", MINUS)
@@ -64,7 +66,7 @@ class PaperTable:
         for rows in filter(None, ([self.header], self.body, self.footer)):
             lines += [*(" & ".join(map(latex_literal, row)) + r" \\" for row in rows), r"\hline"]
         notes = ["", r"\smallskip", rf"{{\footnotesize {latex_literal(' '.join(self.notes))}\par}}"] * bool(self.notes)
-        return "\n".join([*lines, r"\end{tabular}", *notes])
+        return "\n".join([r"{\renewcommand{\arraystretch}{1.2}", *lines, r"\end{tabular}}", *notes])
 
     def to_html(self) -> str:
         """A `table` and its notes, with their styles inline."""
@@ -112,13 +114,11 @@ def single_table(estimates: Estimates, digits: int, level: float) -> PaperTable:
     for k, output in enumerate(labels.outputs or [None]):
         for j in np.flatnonzero(shown):
             coef, error, lower, upper, *p_value = (grid[j, k] for grid in grids.values())
-            cells = ["n.i.", "", *[""] * len(p_value)]
+            cells = ["n.i.", "", "", *[""] * len(p_value)]
             if not np.isnan(error):
-                interval = f"[{printed(lower, digits)}, {printed(upper, digits)}]"
-                cells = [printed(error, digits), interval, *map(_p_value, p_value)]
-            body.append(
-                [names[j] if labels.outputs is None else f"{names[j]} [{output}]", printed(coef, digits), *cells]
-            )
+                interval = f"[{printed(lower, digits, error)}, {printed(upper, digits, error)}]"
+                cells = [printed(coef, digits), printed(error, digits), interval, *map(_p_value, p_value)]
+            body.append([names[j] if labels.outputs is None else f"{names[j]} [{output}]", *cells])
     return PaperTable(header, body, (), notes)
 
 

@@ -78,8 +78,11 @@ def _columns(
     for k, output in enumerate(labels.outputs or [None]):
         cells = {}
         for j, term in enumerate(labels.terms):
-            marks = sum(grids["p_value"][j, k] < limit for limit in STARS) if stars and "p_value" in grids else 0
-            error = grids["std_error"][j, k] if "std_error" in grids else None
-            below = "" if error is None else "(n.i.)" if np.isnan(error) else f"({printed(error, digits)})"
-            cells[term] = printed(grids["coef"][j, k], digits) + "*" * marks, below
+            found = {name: grid[j, k] for name, grid in grids.items()}
+            if np.isnan(found.get("std_error", 0)):
+                cells[term] = "n.i.", ""
+                continue
+            marks = "*" * sum(stars and found.get("p_value", 1) < limit for limit in STARS)
+            below = f"({printed(found['std_error'], digits)})" if "std_error" in found else ""
+            cells[term] = printed(found["coef"], digits) + marks, below
         yield title if labels.outputs is None else f"{title} [{output}]", cells, dict(labels.facts)

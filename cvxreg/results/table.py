@@ -30,7 +30,7 @@ _LATEX_ESCAPES = str.maketrans(
     | {c: rf"\{word}{{}}" for c, word in _LATEX_WORDS.items()}
     | {c: f"{{{c}}}" for c in "[]*"}
     | {c: rf"\ensuremath{{\{word}}}" for c, word in _LATEX_SYMBOLS.items()}
-    | {MINUS: r"\ensuremath{-}"}
+    | {MINUS: r"\ensuremath{-}", "²": r"\textsuperscript{2}", "³": r"\textsuperscript{3}"}
 )
 
 
@@ -41,7 +41,7 @@ def cell(value: Any) -> str:
 
 def latex_literal(text: str) -> str:
     """`text` for LaTeX's text mode, in which it then shows as it is."""
-    return " ".join(text.split()).translate(_LATEX_ESCAPES)
+    return " ".join(text.split()).translate(_LATEX_ESCAPES).replace("--", "-{}-")
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,9 @@
 """Words for what the library names in code: losses, penalties, and the columns that a formula makes."""
 
 import re
+from numbers import Real
+
+from cvxreg.parts.losses import Loss
 
 LOSSES = {"Quantile": "check", "Custom": "", "NegativeBinomial": "negative binomial"}
 EPONYMS = ("Poisson", "Huber", "Tweedie", "Cox")
@@ -19,10 +22,19 @@ TERMS = (
 
 def losses_in_words(text: str) -> str:
     """The text with `HuberLoss(delta=2)` as "Huber loss (δ = 2)", and so on."""
-    return re.sub(r"\b(\w+)Loss\((.*)\)", _loss_name, text)
+    return re.sub(r"\b(\w+)Loss\((.*)\)", _in_words, text)
 
 
-def _loss_name(match: re.Match[str]) -> str:
+def loss_name(loss: Loss) -> str:
+    """For a table, a loss's family with its settings, defaults included: "quantile (τ = 0.5)"."""
+    kind = type(loss).__name__.removesuffix("Loss")
+    numbers = {key: value for key, value in vars(loss).items() if isinstance(value, Real) and key != "factor"}
+    settings = ", ".join(f"{SYMBOLS.get(key, key)} = {value:g}" for key, value in numbers.items())
+    words = kind if kind in EPONYMS else re.sub(r"(?<=.)(?=[A-Z])", " ", kind).lower()
+    return f"{words} ({settings})" if settings else words
+
+
+def _in_words(match: re.Match[str]) -> str:
     kind, arguments = match.groups()
     settings = [f"{SYMBOLS.get(key, key)} = {value}" for key, value in re.findall(r"(\w+)=([\d.e-]+)\b", arguments)]
     words = f"{LOSSES.get(kind, kind if kind in EPONYMS else kind.lower())} loss".strip()

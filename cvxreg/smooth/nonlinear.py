@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
+from cvxreg.data.counts import are_counts
 from cvxreg.data.dataset import prepare
 from cvxreg.data.design import Dense
 from cvxreg.errors import InputError
@@ -94,6 +95,7 @@ def fit_nonlinear(
     lam: float = 1.0,
     constraints: Any = (),
     sample_weight: Any = None,
+    frequency_weights: bool = False,
     offset: Any = None,
     tol: float = 1e-10,
     max_steps: int = 200,
@@ -136,7 +138,7 @@ def fit_nonlinear(
     if data.outputs:
         raise InputError("fit_nonlinear fits one output. Give one level tau, and one value of y per row.")
     block = replace(data.rows.collect(""), X=Dense(basis))
-    search = Search(model, replace(data, columns=columns), block, curve, X, b, shiftable)
+    search = Search(model, replace(data, columns=columns), block, curve, X, b, shiftable, are_counts(frequency_weights))
     fit, steps = search.run(number(tol, "tol", least=1e-14), whole_number(max_steps, "max_steps", 1))
     return NonlinearFit(curve, fit, len(b), steps)
 

@@ -40,6 +40,7 @@ class Search:
     start: Array
     shiftable: bool
     """Whether no penalty or constraint acts on b. Steps are then solved about b, which keeps a large b's digits."""
+    counted: bool
 
     @cached_property
     def weight(self) -> Array:
@@ -132,7 +133,7 @@ class Search:
                     f"The data do not determine b: the Jacobian is singular at {brief(b)}. Either some parameters are "
                     "redundant, or they are running off to infinity. Simplify f, bound them, or try another start."
                 )
-        return with_inference(fit, replace(self.data, rows=rows), measure(rows, gram=False))
+        return with_inference(fit, replace(self.data, rows=rows), measure(rows, gram=False), self.counted)
 
 
 def _about(rows: Block, centre: Array) -> Block:

@@ -95,6 +95,7 @@ def test_every_loss_agrees_with_a_clustered_bootstrap(name):
     doubled = fit.model.fit(X[twice], y[twice])
     clustered = cr.sandwich(doubled, X[twice], y[twice], twice).standard_errors
     assert_allclose(clustered, fit.inference.standard_errors, rtol=0.2)
+    assert "rest on one" not in fit.summary()
     resampled = cr.bootstrap(doubled, X[twice], y[twice], groups=twice, n_resamples=40)
     assert np.log(resampled.standard_errors / clustered).mean() == pytest.approx(0, abs=0.3)
 
@@ -178,6 +179,19 @@ def test_errors_are_accurate_on_awkward_columns(kind):
         "units": np.c_[1e-9 * u, 1e9 * v, 1e7 + u * v],
     }[kind]
     assert_allclose(errors(cr.ols(), X, u + v + noise), exact_errors(X, u + v + noise), rtol=1e-6)
+
+
+def test_extreme_units_neither_overflow_nor_vanish():
+    X, y = make_data(n=N, p=2)
+    for unit in (1e-110, 1e110):
+        assert_allclose(errors(cr.ols(), unit * X, unit * y)[1:], errors(cr.ols(), X, y)[1:])
+
+
+def test_a_dummy_of_one_row_or_cluster_is_pointed_out():
+    X, y = make_data(n=N, p=2)
+    assert "rest on one row" in cr.ols().fit(np.c_[X, np.arange(N) == 0], y).summary()
+    fit = cr.ols().fit(X := np.c_[X, GROUPS == 0], y)
+    assert not fit.inference.notes and "rest on one cluster" in cr.sandwich(fit, X, y, GROUPS).summary()
 
 
 @pytest.fixture(params=["small", "large"])

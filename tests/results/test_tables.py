@@ -73,9 +73,17 @@ def test_fits_side_by_side():
     assert list(renamed) == ["(1)", "(2) [0.1]", "(2) [0.9]"] and list(renamed.index[:3]) == ["Age", "", "Loss"]
 
 
+@pytest.mark.parametrize(
+    ("loss", "words"),
+    [(cr.QuantileLoss(), "quantile (τ = 0.5)"), (2 * cr.HuberLoss(2, reduction="sum"), "Huber (δ = 2)")],
+)
+def test_the_loss_is_named_with_its_settings(loss, words):
+    assert cr.coefficient_table(cr.Model(loss).fit(X, Y)).to_frame().loc["Loss", "(1)"] == words
+
+
 def test_unidentified_and_idle_coefficients():
     twice = cr.ols().fit(X[:, [0, 1, 1]], Y)
-    assert twice.to_latex().count("n.i. &") == 2 and repr(cr.coefficient_table(twice)).count("(n.i.)") == 2
+    assert twice.to_latex().count("n.i. &") == 2 and repr(cr.coefficient_table(twice)).count(" n.i.") == 2
     wide = cr.lasso(0.3).fit(*make_data(n=50, p=80))
     for table in (wide, cr.coefficient_table(wide)):
         assert f"{(wide.coef == 0).sum()} columns with coefficient 0" in table.to_latex()

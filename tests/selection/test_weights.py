@@ -39,6 +39,17 @@ EXACT = {
     "quantile criteria": criteria(cr.quantile(0.43, cr.L1()), Y),
     "leave one out": lambda X, rows, **given: curve(cr.leave_one_out(cr.ridge(), X, Y[rows], lams=[1, 0.01], **given)),
     "interval": interval,
+    "nonlinear errors": lambda X, rows, **given: (
+        cr.fit_nonlinear(
+            lambda X, b: np.exp(b[0] + b[1] * X[:, 0]),
+            X,
+            Y[rows],
+            [0.5, 0.5],
+            loss=cr.SquaredLoss(),
+            tol=1e-14,
+            **given,
+        ).inference.standard_errors
+    ),
 }
 RANDOM = {
     "bootstrap": lambda X, rows, **given: cr.bootstrap(cr.ols(), X, Y, n_resamples=5, **given).replicates,

@@ -143,6 +143,10 @@ class Loss(Part):
         """This loss as a mean over the rows."""
         return self._with(reduction="mean")
 
+    def plain(self) -> Self:
+        """This loss as a mean over the rows, and without its multiple."""
+        return self._with(reduction="mean", factor=1.0)
+
     def start(self, mean: Array, spread: float) -> tuple[Array, float]:
         """A rough constant prediction and the typical size of a change in it, from the mean and spread of y."""
         return (mean, spread) if self.of_residual else (np.zeros_like(mean), 1.0)
