@@ -86,9 +86,8 @@ class Factor:
             with explained(self.code.label):
                 found = as_columns(value)
                 columns = [_vector(each, n) for each in (found.values() if isinstance(found, dict) else [found])]
-                if any(infer_dtype(each) not in _NUMBERS for each in columns) or len(columns) != len(
-                    self.fields or "."
-                ):
+                width = 1 if self.fields is None else len(self.fields)
+                if len(columns) != width or any(infer_dtype(each) not in _NUMBERS for each in columns):
                     raise ValueError("it must give numbers, in the same columns for any rows")
                 matrix = np.array(columns, float).T
         require_finite(matrix, self.code.label)
@@ -138,9 +137,8 @@ class Levels(Factor):
         if self.contrasts is None or len(levels) == 1:
             names = [f"{label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
             starts = np.r_[[0] * reduced, : len(names) + 1]
-            return Coding(
-                names, sp.csr_array((np.ones(len(names)), starts[reduced:-1], starts), (len(levels), len(names)))
-            )
+            ones = sp.csr_array((np.ones(len(names)), starts[reduced:-1], starts), (len(levels), len(names)))
+            return Coding(names, ones)
         with explained(label):
             matrix = sp.csr_array(self.contrasts.get_coding_matrix(levels, reduced, sparse=True), dtype=float)
             style, fields = self.contrasts.get_factor_format, self.contrasts.get_coding_column_names(levels, reduced)
