@@ -48,7 +48,11 @@ def lars_path(
     objective, p = problem.objective, dataset.columns.count
     assert isinstance(objective, Squares)
     if not min_ratio:
-        require_memory(32.0 * p * min(p, problem.moments.count), "A lars_path to lambda = 0, with no min_ratio,")
+        require_memory(
+            32.0 * p * min(p, problem.moments.count),
+            "A lars_path to lambda = 0, with no min_ratio,",
+            "Give a min_ratio.",
+        )
     # Under `standardize` the penalty sees each coefficient times its column's deviation, which may be 0.
     weights = np.sign(problem.moments.deviation[:p]) if standardize else np.ones(p)
     lams, coefs = map(np.array, zip(*knots(objective, weights, min_ratio), strict=True))

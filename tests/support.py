@@ -1,6 +1,7 @@
 """Generated data, the lists of parts that shared tests run over, and comparisons with the declaration."""
 
 import warnings
+from itertools import product
 
 import cvxpy as cp
 import numpy as np
@@ -109,10 +110,10 @@ def solve_tightly(problem):
     """Solve a CVXPY problem by Clarabel, as accurately as it can."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for accuracy in (1e-11, 1e-10, 1e-9, 1e-8):
+        for accuracy, equilibrate in product((1e-11, 1e-10, 1e-9, 1e-8), (True, False)):
             try:
                 options = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], accuracy)
-                problem.solve(solver="CLARABEL", warm_start=False, **options)
+                problem.solve(solver="CLARABEL", warm_start=False, equilibrate_enable=equilibrate, **options)
             except cp.SolverError:
                 continue
             if problem.status == "optimal":

@@ -130,10 +130,10 @@ def test_every_part_survives_being_rebuilt(loss, penalty):
     assert after.penalty(np.arange(6.0)) == pytest.approx(before.penalty(np.arange(6.0)))
 
 
-def test_a_lambda_penalty_that_captures_a_variable_is_searched_in_worker_processes():
+def test_a_lambda_penalty_that_captures_a_parameter_is_searched_in_worker_processes():
     # A worker numbers its own CVXPY objects from 1, so it will give this id to the coefficients too.
-    size = cp.Variable(6, var_id=1)
-    penalty = cr.CustomPenalty(lambda b, c: (c * cp.sum(size), [cp.abs(b) <= size]), c=1.0)
+    weights = cp.Parameter(6, nonneg=True, value=np.ones(6), id=1)
+    penalty = cr.CustomPenalty(lambda b, c: c * (weights @ cp.abs(b)), c=1.0)
     ours = make_pipeline(StandardScaler(), cr.Regressor(cr.Model(cr.SquaredLoss(), penalty)))
     grid = [0.01, 0.1, 0.5]
     with parallel_config("loky", idle_worker_timeout=5):

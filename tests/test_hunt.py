@@ -81,6 +81,6 @@ def test_a_reference_that_fails_is_no_pass(monkeypatch):
         raise ReferenceFailed
 
     monkeypatch.setattr(exact, "MOST_STEPS", 1)
-    monkeypatch.setattr(objectives, "solve_declaration", fail)
+    monkeypatch.setattr(objectives, "solve_tightly", fail)
     assert [hunt.examine(seed)[0].kind for seed in (0, 1)] == [verdict.NO_REFERENCE] * 2
     assert verdict.NO_REFERENCE not in verdict.PASSING

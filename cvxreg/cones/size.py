@@ -15,9 +15,9 @@ from cvxreg.cones.tree import operands_first
 from cvxreg.support.memory import require_memory
 
 BYTES_PER_ENTRY = 300
-"""The peak per nonzero of a cone program, measured for compiling it and for solving it."""
+"""Allowed for each nonzero of a cone program, to compile it or to solve it."""
 ENTRIES_PER_NODE = 10
-"""A node of the tree costs CVXPY as much memory as this many nonzeros."""
+"""A node of the tree costs CVXPY roughly as much memory as this many nonzeros."""
 
 _GATHERS = {"Sum", "Trace", "Hstack", "Vstack", "Concatenate", "diag_vec"}
 """Affine atoms whose entries hold, between them, each nonzero of their arguments once."""

@@ -62,6 +62,6 @@ def _cure(error: Exception) -> str:
         return "Use sparse matrices in it, or fewer columns."
     if isinstance(error, IndexError) or re.search("dimension|broadcast|shape", str(error)):
         return "Make its arrays and indices fit that shape."
-    if re.search("(?i)numpy|ufunc|array element|truth value|real number", str(error)):
+    if re.search("(?i)numpy|ufunc|array element|truth value|real number|strict ineq", str(error)):
         return "Write it with CVXPY's functions, such as cp.abs and cp.maximum, in place of NumPy's or Python's."
     return "The traceback above shows the line."

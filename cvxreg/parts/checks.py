@@ -22,6 +22,7 @@ from cvxreg.cones.tree import operands_first
 from cvxreg.errors import InfeasibleError, InputError
 from cvxreg.parts.base import Part, call_user
 from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import Array
 
 SHALLOW = 100
 """CVXPY's own recursion fits on Python's stack in any tree of this many nodes."""
@@ -41,7 +42,7 @@ def checked_penalty(part: Part, expr: Callable[..., Any], *arguments: Any) -> De
         )
     if expression.shape and expression.size != 1:
         raise InputError(f"{part!r} is not scalar: its shape is {expression.shape}. Wrap it in cp.sum.")
-    call.require_convex(expression)
+    expression = call.convex(expression)
     return cp.sum(expression) if expression.shape else expression, call.constraints(constraints)
 
 
@@ -52,8 +53,7 @@ def checked_loss(part: Part, expr: Callable[..., Any], prediction: cp.Expression
     if not isinstance(rows, cp.Expression) or rows.shape != (len(y),):
         found = f"shape {rows.shape}" if isinstance(rows, cp.Expression) else type(rows).__name__
         raise InputError(f"{part!r} must return a CVXPY expression with one entry per row, not {found}.")
-    call.require_convex(rows)
-    return rows
+    return call.convex(rows)
 
 
 def checked_constraints(part: Part, expr: Callable[..., Any], *arguments: Any) -> list[cp.Constraint]:
@@ -72,13 +72,16 @@ class _Call:
         self.result = call_user(part, expr, *arguments)
         self.fresh = range(first, ID_COUNTER.count)
 
-    def require_convex(self, expression: cp.Expression) -> None:
-        """Raise unless the expression is real, finite and convex."""
-        self._require_finite(self._examine([expression]))
+    def convex(self, expression: cp.Expression) -> cp.Expression:
+        """The expression, which must be real, convex and finite but for open limits."""
+        if self._examine([expression]) is not None:
+            expression = _without_open_hinges(expression)
+            self._require_finite(self._examine([expression]))
         if expression.is_complex():
             raise InputError(f"{self.part!r} is complex. Wrap it in cp.abs or cp.real.")
         if not expression.is_convex():
             raise InputError(f"{self.part!r} is not convex by CVXPY's rules (DCP): {self._blame(expression, 1)}")
+        return expression
 
     def constraints(self, declared: Any) -> list[cp.Constraint]:
         """A constraint or several, as a list of finite and convex ones."""
@@ -87,7 +90,7 @@ class _Call:
             if not isinstance(each, cp.Constraint):
                 raise InputError(f"{self.part!r} returned {brief(each)} where a CVXPY constraint belongs.")
         if listed and self._examine(listed) is not None:
-            listed = [self._without_open_limits(each, place) for place, each in enumerate(listed)]
+            listed = [self._without_open_limits(_without_open_hinges(each), place) for place, each in enumerate(listed)]
             self._require_finite(self._examine(listed))
         for place, each in enumerate(listed):
             if not each.is_dcp():
@@ -149,22 +152,20 @@ class _Call:
     def _require_finite(self, infinite: cp.Expression | None) -> None:
         if infinite is not None:
             raise InputError(
-                f"{self.part!r} holds an infinity in {self._text(infinite)}. Only the limit of an inequality may be "
-                "infinite. Leave those entries out, or hold a coefficient at 0 with Bounds."
+                f"{self.part!r} holds an infinity in {self._text(infinite)}. Only a limit may be infinite, as in "
+                "b <= upper or cp.pos(b - upper). Leave those entries out, or hold a coefficient at 0 with Bounds."
             )
 
     def _without_open_limits(self, constraint: cp.Constraint, place: int) -> cp.Constraint:
         if not isinstance(constraint, Inequality | NonNeg | Equality | Zero):
             return constraint
-        terms = _summands(-constraint.expr if isinstance(constraint, NonNeg) else constraint.expr)
-        with np.errstate(all="ignore"):
-            limit = -sum((_dense(term.value) for term in terms if term.is_constant()), np.zeros(constraint.shape))
+        varying, constant = _split(-constraint.expr if isinstance(constraint, NonNeg) else constraint.expr)
+        limit = -constant
         if not np.isinf(limit).any():
             return constraint
         if isinstance(constraint, Equality | Zero) or (limit == -np.inf).any():
             raise InfeasibleError(f"Constraint {place} of {self.part!r} has an infinite limit that no value can meet.")
         closed = limit != np.inf
-        varying = sum((term for term in terms if not term.is_constant()), cp.Constant(np.zeros(constraint.shape)))
         return cp.multiply(closed.astype(float), varying) <= np.where(closed, limit, 1.0)
 
     def _blame(self, node: cp.Expression, wanted: int) -> str:
@@ -199,12 +200,34 @@ def _dense(value: Any) -> Any:
     return value.toarray() if sp.issparse(value) else value
 
 
-def _summands(expression: cp.Expression) -> list[cp.Expression]:
-    terms, pending = [], [(expression, False)]
+def _split(expression: cp.Expression) -> tuple[cp.Expression, Array]:
+    """A sum's terms that vary, and the value of the others."""
+    varying, constant = cp.Constant(np.zeros(expression.shape)), np.zeros(expression.shape)
+    pending = [(expression, 1)]
     while pending:
-        node, negated = pending.pop()
+        node, sign = pending.pop()
         if isinstance(node, AddExpression | NegExpression):
-            pending += [(each, negated != isinstance(node, NegExpression)) for each in node.args]
+            pending += [(each, -sign if isinstance(node, NegExpression) else sign) for each in node.args]
+        elif node.is_constant():
+            with np.errstate(all="ignore"):
+                constant = constant + sign * _dense(node.value)
         else:
-            terms.append(-node if negated else node)
-    return terms
+            varying = varying + node if sign > 0 else varying - node
+    return varying, constant
+
+
+def _without_open_hinges(root: Any) -> Any:
+    """A copy in which an entry of -inf in a maximum, or inf in a minimum, repeats a finite argument instead."""
+    changed: dict[int, Any] = {}
+    for node in operands_first([root], set()):
+        args = [changed.get(id(each), each) for each in node.args]
+        if isinstance(node, cp.maximum | cp.minimum):
+            idle, parts = -np.inf if isinstance(node, cp.maximum) else np.inf, [_split(each) for each in args]
+            finite = [each for each, (_, constant) in zip(args, parts, strict=True) if np.isfinite(constant).all()]
+            for place, (varying, constant) in enumerate(parts):
+                if finite and (is_open := constant == idle).any():
+                    kept = cp.multiply(1.0 - is_open, varying) + np.where(is_open, 0.0, constant)
+                    args[place] = kept + cp.multiply(1.0 * is_open, finite[0])
+        if any(new is not old for new, old in zip(args, node.args, strict=True)):
+            changed[id(node)] = node.copy(args)
+    return changed.get(id(root), root)

@@ -35,7 +35,11 @@ class Folds:
         self.n_folds = splits.count
         self.parts: list[Moments] | None = None
         if loss.is_squares and splits.partition and _moments_pay(sample, splits.count):
-            require_memory(8.0 * (splits.count + 6) * sample.data.columns.count**2, "The folds' Gram matrices")
+            require_memory(
+                8.0 * (splits.count + 6) * sample.data.columns.count**2,
+                "The folds' Gram matrices",
+                "Use fewer folds or columns.",
+            )
             with np.errstate(all="ignore"):  # values that are not finite are reported by the first fit
                 parts = chain(sample.data.rows.reduce(partial(_fold_moments, splits), _merge_folds))
                 self.sample = replace(sample, data=replace(sample.data, moments=merge(parts)))

@@ -1,11 +1,11 @@
-"""`python -m tests.hunt FIRST END` judges the seeds from FIRST up to END, and exits with 1 unless all pass."""
+"""`python -m tests.hunt FIRST END` judges the seeds from FIRST up to END, and exits with 1 if cvxreg fails any."""
 
 import sys
 import time
 from collections import Counter
 
 from tests.hunt import examine
-from tests.hunt.verdict import PASSING
+from tests.hunt.verdict import NO_REFERENCE, PASSING
 
 SLOW = 10.0
 
@@ -20,4 +20,4 @@ for seed in range(first, end):
             flush=True,
         )
 print("; ".join(f"{count} {kind}" for kind, count in counts.most_common()))
-sys.exit(not counts.keys() <= set(PASSING))
+sys.exit(not counts.keys() <= {*PASSING, NO_REFERENCE})

@@ -121,7 +121,10 @@ def draw_regression(rng, benign):
     intercept, standardize = int(rng.random() < 0.85), bool(rng.random() < 0.15)
     units = "clean" if benign else rng.choice(["clean", "global", "mixed"], p=[0.45, 0.4, 0.15])
     x_unit, y_unit = 10.0 ** rng.integers(-8, 9, 2) if units != "clean" else (1.0, 1.0)
-    mixed, y_unit = 10.0 ** rng.integers(-4, 5, p) if units == "mixed" else np.ones(p), y_unit if has_unit else 1.0
+    mixed, y_unit = (
+        10.0 ** (rng.integers(-4, 5, p) * rng.integers(1, 3)) if units == "mixed" else np.ones(p),
+        y_unit if has_unit else 1.0,
+    )
     level = 10.0 ** rng.integers(3, 9) if has_unit and intercept and not benign and rng.random() < 0.2 else 0.0
     X, y, sizes = X * x_unit * mixed, (y + level) * y_unit, y_unit / (x_unit * mixed)
     data = {}

@@ -1,6 +1,7 @@
 """Seeded problems of every part in awkward units and shapes, judged by the declaration's objective in clean units."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import cvxpy as cp
 import numpy as np
@@ -8,7 +9,7 @@ import scipy.sparse as sp
 
 import cvxreg as cr
 from tests.hunt.verdict import REFUSED, RIGHT, WRONG, Verdict
-from tests.support import LOSSES, correlated, hold, response, rising, solve_declaration
+from tests.support import LOSSES, ReferenceFailed, correlated, hold, response, rising, solve_declaration, solve_tightly
 
 DEGREES = {"squared": 2, "huber": 2, "expectile": 2, "sqrt": 1, "quantile": 1, "quantiles": 1}
 """How the loss grows with the units of y, for the losses that have any."""
@@ -99,6 +100,8 @@ class Case:
     unit: np.ndarray
     y_unit: float
     loss_unit: float
+    sizes: np.ndarray
+    """How small the twin's penalty makes each coefficient."""
     form: str
     share: float
     """A budget's multiple of what the penalized fit spends."""
@@ -116,6 +119,8 @@ def draw(seed):
     x_unit, y_unit = 10.0 ** rng.integers(-8, 9, 2) if style != "clean" else (1.0, 1.0)
     y_unit = y_unit if name in DEGREES else 1.0
     mixed = 10.0 ** rng.integers(-8, 9, p) if style == "mixed" else np.ones(p)
+    if not options["standardize"]:  # the twin's penalty then spans these units, and Clarabel fails on 16 decades
+        mixed = mixed**0.375
     x_unit = 1.0 if style == "mixed" else x_unit
     loss_unit, unit = y_unit ** DEGREES.get(name, 0), y_unit / x_unit
     seen = y_unit if options["standardize"] else unit
@@ -146,9 +151,8 @@ def draw(seed):
     form = rng.choice(["penalty", "budget", "knot"], p=[0.6, 0.3, 0.1])
     share = rng.choice([1.0, 1.3] if constraints or any(make is shifted for make, _ in terms) else [0.5, 1, 3])
     words = f"{form}, {model!r}, {X.shape[0]} x {p}, {style} units"
-    return Case(
-        model, user_X, user_y, user_data, twin, (X, y, data), unit / mixed, y_unit, loss_unit, form, share, words
-    )
+    units = unit / mixed, y_unit, loss_unit, np.ones(p) if options["standardize"] else np.minimum(mixed, 1)
+    return Case(model, user_X, user_y, user_data, twin, (X, y, data), *units, form, share, words)
 
 
 def twin_values(case, coef, intercept):
@@ -189,14 +193,38 @@ def judge(case):
         return Verdict(WRONG, f"it spends {spent} of {twin.budgets[0].t}")
     if broken > 1e-7:
         return Verdict(WRONG, f"it breaks a constraint by {broken:.1e}")
-    declared = solve_declaration(twin, X, y, **data)
-    loss, spent, _ = twin_values(case, declared.coef.value, declared.intercept.value)
-    # The reference may overspend a little, which is charged at its multiplier.
-    limits = zip(twin.budgets, declared.budget_constraints, strict=True)
-    charge = sum(max(spent - b.t, 0) * np.sum(c.dual_value) for b, c in limits) if twin.budgets else twin.lam * spent
-    if ours > loss + charge + slack:
-        return Verdict(WRONG, f"its objective is {ours} against {loss + charge}, by {fit.route}")
-    return Verdict(RIGHT)
+    # Mixed units leave the twin's penalty badly scaled, so the reference may need other units to come as low.
+    failure = None
+    for sizes, scale in product((np.ones_like(case.sizes), case.sizes), (1.0, max(abs(ours), 1e-9))):
+        try:
+            best = _reference(case, twin, sizes, scale)
+        except ReferenceFailed as error:
+            failure = error
+            continue
+        if ours > best + slack:
+            return Verdict(WRONG, f"its objective is {ours} against {best}, by {fit.route}")
+        if best <= ours + 10 * slack:
+            return Verdict(RIGHT)
+        failure = ReferenceFailed(f"its objective is {best}, and the fit's is {ours}")
+    raise failure
+
+
+def _reference(case, twin, sizes, scale):
+    """The objective at Clarabel's solution of the declaration, with coefficients and objective in these units."""
+    X, y, data = case.twin_data
+    declared = twin.to_cvxpy(X, y, **data)
+    coef = cp.multiply(sizes.reshape(-1, *[1] * (declared.coef.ndim - 1)), cp.Variable(declared.coef.shape))
+    objective, *constraints = (
+        each.tree_copy({id(declared.coef): coef})
+        for each in (declared.problem.objective, *declared.problem.constraints)
+    )
+    solve_tightly(cp.Problem(objective * (1 / scale), constraints))
+    loss, spent, broken = twin_values(case, coef.value, declared.intercept.value)
+    overspent = max(spent - twin.budgets[0].t, 0) if twin.budgets else 0.0
+    if broken > 1e-7 or (twin.budgets and overspent > 1e-5 * twin.budgets[0].t):
+        raise ReferenceFailed("its solution is infeasible")
+    # A little overspending is charged at the multiplier.
+    return loss + (overspent * scale * np.sum(constraints[0].dual_value) if twin.budgets else twin.lam * spent)
 
 
 def _judge_unbounded(twin, X, y, data):

@@ -75,6 +75,22 @@ def test_an_infinite_limit_is_no_limit(fn):
     np.testing.assert_allclose(got.duals[0][0], want.duals[0], atol=1e-7, strict=True)
 
 
+@pytest.mark.parametrize(
+    "hinge",
+    [
+        lambda b, upper: cp.pos(b - upper),
+        lambda b, upper: cp.square(cp.neg(upper - b)),
+        lambda b, upper: b - cp.minimum(b, upper),
+        lambda b, upper: cp.maximum(-upper, -b) + b + cp.pos(b - upper.max()),
+    ],
+)
+@pytest.mark.parametrize("role", ["penalty", "constraint"])
+def test_a_hinge_at_infinity_is_never_reached(hinge, role):
+    far = UPPER.clip(max=50)
+    got, want = (ROLES[role](lambda b, u=u: 5 * cp.sum(hinge(b, u))).fit(X, Y).coef for u in (UPPER, far))
+    np.testing.assert_allclose(got, want, atol=1e-7)
+
+
 @pytest.mark.parametrize("fn", [lambda b: [b >= UPPER], lambda b: [b == UPPER]])
 def test_an_infinite_limit_on_the_wrong_side_is_infeasible(fn):
     with pytest.raises(cr.InfeasibleError, match="infinite limit"):

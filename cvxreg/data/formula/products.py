@@ -64,7 +64,9 @@ def _times(fast: Any, slow: Any) -> Any:
     if not (sp.issparse(fast) or sp.issparse(slow)) and (
         shape[0] * shape[1] <= DENSE_ENTRIES or _share(fast) * _share(slow) >= DENSE_SHARE
     ):
-        require_memory(8.0 * shape[0] * shape[1], f"An interaction of {shape[1]} columns")
+        require_memory(
+            8.0 * shape[0] * shape[1], f"An interaction of {shape[1]} columns", "Merge rare levels, or drop it."
+        )
         return (slow[:, :, None] * fast[:, None, :]).reshape(shape)
     fast, slow = sp.csr_array(fast), sp.coo_array(slow)
     # One copy of the fast factor's row for each entry of the slow one.

@@ -77,7 +77,11 @@ def prepare(loss: Response, X: Any, y: Any, sample_weight: Any, offset: Any) -> 
     inputs.require_aligned(y=y, sample_weight=sample_weight, offset=offset)
     chunks = open_chunks(X=X, y=y, sample_weight=sample_weight, offset=offset)
     columns = inputs.as_design(chunks.example)[1]
-    require_memory(48.0 * columns.count**2, f"The {columns.count} x {columns.count} matrix of a fit on chunked data")
+    require_memory(
+        48.0 * columns.count**2,
+        f"The {columns.count} x {columns.count} matrix of a fit on chunked data",
+        "Use fewer columns.",
+    )
     chunks, survey = _first_pass(loss, columns, chunks)
     if not survey.sample:
         raise InputError(f"X has no rows: its shape is {0, columns.count}.")
