@@ -5,6 +5,7 @@ package's arguments for a model. They take y, and any `sample_weight`, because t
 number of rows or on the spread of y.
 """
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,17 @@ from cvxreg.data import inputs
 from cvxreg.errors import InputError
 from cvxreg.model import Model
 from cvxreg.parts.constraints.base import Bounds, DropConstantColumns
-from cvxreg.parts.losses import LogisticLoss, Loss, MultinomialLoss, PoissonLoss, QuantileLoss, SquaredLoss
+from cvxreg.parts.losses import (
+    GammaLoss,
+    LogisticLoss,
+    Loss,
+    MultinomialLoss,
+    NegativeBinomialLoss,
+    PoissonLoss,
+    QuantileLoss,
+    SquaredLoss,
+    TweedieLoss,
+)
 from cvxreg.parts.penalties import L1, L2Squared, Penalty
 from cvxreg.support.arguments import brief, number, numbers, share
 from cvxreg.support.arrays import Array
@@ -24,7 +35,16 @@ _FAMILIES: dict[str, type[Loss]] = {
     "binomial": LogisticLoss,
     "poisson": PoissonLoss,
     "multinomial": MultinomialLoss,
+    'Gamma(link="log")': GammaLoss,
+    "tweedie(var.power={power}, link.power=0)": TweedieLoss,
+    "negative.binomial(theta={theta})": NegativeBinomialLoss,
 }
+_SPELLINGS: dict[str, Any] = {
+    r"gamma|Gamma\((?:link=)?log\)": GammaLoss,
+    r"tweedie\((?:var\.power=)?(\d*\.?\d+),(?:link\.power=)?0\)": TweedieLoss,
+    r"negative\.binomial\((?:theta=)?(\d*\.?\d+(?:e[-+]?\d+)?)\)": NegativeBinomialLoss,
+}
+"""R's family objects with a log link, without spaces, quotes or a package's name."""
 
 
 class _Net(NamedTuple):
@@ -90,6 +110,15 @@ def _require_one_response(y: Any, package: str) -> None:
         )
 
 
+def _glmnet_loss(family: Any) -> Loss:
+    for pattern, kind in _SPELLINGS.items():
+        if found := re.fullmatch(pattern, re.sub(r"""[\s"']|^\w+::""", "", str(family))):
+            return kind(*map(float, found.groups()))
+    if not isinstance(family, str) or family not in _FAMILIES or "{" in family:
+        raise InputError(f"family is {brief(family)}, but must be one of {', '.join(_FAMILIES)}.")
+    return _FAMILIES[family]()
+
+
 def _glmnet_spread(y: Any, sample_weight: Any, offset: Any, intercept: bool) -> float:
     """glmnet's "gaussian" family divides y by this, which changes the meaning of the ridge part alone."""
     if y is None:
@@ -117,11 +146,11 @@ def from_glmnet(
     """The model of R's `glmnet(x, y, lambda=lam, ...)`, with glmnet's defaults.
 
     `family` is "gaussian", "binomial", "poisson", "multinomial", or "gaussian()" for the family object, which does
-    not rescale y. Only "gaussian" with `alpha` < 1 needs y. As in glmnet, a constant column's coefficient is 0, even
-    without an intercept.
+    not rescale y. Other family objects are given as R's text: 'Gamma(link="log")', "negative.binomial(2)" or
+    "tweedie(var.power=1.5, link.power=0)". Only "gaussian" with `alpha` < 1 needs y. As in glmnet, a constant column's
+    coefficient is 0, even without an intercept.
     """
-    if family not in _FAMILIES:
-        raise InputError(f"family is {brief(family)}, but must be one of {', '.join(_FAMILIES)}.")
+    loss = _glmnet_loss(family)
     _require_one_response(y, "glmnet")
     net = _Net.mixed(lam, alpha)
     if family == "gaussian" and net.l2:
@@ -137,7 +166,7 @@ def from_glmnet(
         "intercept": intercept,
         "constraints": [DropConstantColumns()] * (not intercept),
     }
-    return net.model(_FAMILIES[family](), penalty_factor, **options)
+    return net.model(loss, penalty_factor, **options)
 
 
 def to_glmnet(model: Model, y: Any, *, sample_weight: Any = None, offset: Any = None) -> dict[str, Any]:
@@ -148,14 +177,14 @@ def to_glmnet(model: Model, y: Any, *, sample_weight: Any = None, offset: Any = 
     if family == "gaussian" and net.l2:
         net = _Net(net.l1, net.l2 * _glmnet_spread(y, sample_weight, offset, model.intercept))
     options = {"standardize": model.standardize, "intercept": model.intercept}
-    return {"family": family, "lambda": net.lam, "alpha": net.ratio, **options}
+    return {"family": family.format(**vars(model.loss)), "lambda": net.lam, "alpha": net.ratio, **options}
 
 
 def from_sklearn(estimator: Any, y: Any, *, sample_weight: Any = None) -> Model:
     """The model that a scikit-learn estimator fits.
 
-    It is a LinearRegression, Ridge, Lasso, ElasticNet, LogisticRegression, PoissonRegressor or QuantileRegressor, or
-    a fitted RidgeCV, LassoCV or ElasticNetCV.
+    It is a LinearRegression, Ridge, Lasso, ElasticNet, LogisticRegression, PoissonRegressor, GammaRegressor,
+    TweedieRegressor or QuantileRegressor, or a fitted RidgeCV, LassoCV or ElasticNetCV.
     """
     name, n = type(estimator).__name__, float(_weights(y, sample_weight).sum())
     given = getattr(estimator, "__dict__", {})
@@ -169,8 +198,9 @@ def from_sklearn(estimator: Any, y: Any, *, sample_weight: Any = None) -> Model:
             net = _Net(0.0, number(given["alpha"], "alpha", least=0) / n)
         case "Lasso" | "ElasticNet":
             net = _Net.mixed(given["alpha"], 1.0 if name == "Lasso" else given["l1_ratio"], ("alpha", "l1_ratio"))
-        case "PoissonRegressor":
-            loss, net = PoissonLoss(), _Net.mixed(given["alpha"], given.get("l1_ratio", 0.0), ("alpha", "l1_ratio"))
+        case "PoissonRegressor" | "GammaRegressor" | "TweedieRegressor":
+            loss = _tweedie_loss(given) if "power" in given else PoissonLoss() if "Poisson" in name else GammaLoss()
+            net = _Net.mixed(given["alpha"], given.get("l1_ratio", 0.0), ("alpha", "l1_ratio"))
         case "QuantileRegressor":
             loss, net = QuantileLoss(given["quantile"]), _Net(given["alpha"], 0.0)
         case "LogisticRegression":
@@ -178,6 +208,13 @@ def from_sklearn(estimator: Any, y: Any, *, sample_weight: Any = None) -> Model:
         case _:
             raise InputError(f"{brief(estimator)} cannot be translated. See help(from_sklearn) for those that can.")
     return net.model(loss, intercept=given["fit_intercept"], constraints=[Bounds(0)] * given.get("positive", False))
+
+
+def _tweedie_loss(given: dict[str, Any]) -> Loss:
+    power, link = given["power"], given["link"]
+    if link not in ("auto", "log" if power else "identity"):
+        raise InputError(f'The Tweedie loss of power {power} is not convex under link="{link}". Use link="auto".')
+    return TweedieLoss(power) if power else SquaredLoss()
 
 
 def _logistic_net(given: dict[str, Any], n: float) -> _Net:
@@ -200,15 +237,16 @@ def to_sklearn(model: Model, y: Any, *, sample_weight: Any = None) -> Any:
 
     n = float(_weights(y, sample_weight).sum())
     net = _Net.of(model, n, (*_FAMILIES.values(), QuantileLoss), "scikit-learn")
+    mixes = "l1_ratio" in linear.PoissonRegressor().get_params()  # from scikit-learn 1.10
     match model.loss:
         case SquaredLoss() if net.l1:
             estimator = linear.ElasticNet(net.lam, l1_ratio=net.ratio) if net.l2 else linear.Lasso(net.l1)
         case SquaredLoss():
             estimator = linear.Ridge(n * net.l2) if net.l2 else linear.LinearRegression()
-        case PoissonLoss() if not net.l1:
-            estimator = linear.PoissonRegressor(alpha=net.l2)
-        case PoissonLoss() if "l1_ratio" in linear.PoissonRegressor().get_params():  # from scikit-learn 1.10
-            estimator = linear.PoissonRegressor(alpha=net.lam, l1_ratio=net.ratio)
+        case PoissonLoss() | GammaLoss() | TweedieLoss() if not net.l1 or mixes:
+            kind = getattr(linear, type(model.loss).__name__.replace("Loss", "Regressor"))
+            power = {"power": model.loss.power} if isinstance(model.loss, TweedieLoss) else {}
+            estimator = kind(alpha=net.lam, **power, **({"l1_ratio": net.ratio} if net.l1 else {}))
         case QuantileLoss(tau=tau) if not net.l2:
             estimator = linear.QuantileRegressor(quantile=tau, alpha=net.l1)
         case loss if loss.classifies and loss.shift_invariant == (len(np.unique(y)) > 2):

@@ -1,28 +1,24 @@
 """AIC, BIC and the extended BIC along a path."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, ndtri
+from scipy.special import gammaln
 
 from cvxreg.data.counts import are_counts
-from cvxreg.data.dataset import Dataset
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
-from cvxreg.model import Model
-from cvxreg.parts.losses import Loss, SquaredLoss
-from cvxreg.parts.penalties import L1
 from cvxreg.results import Fit, Path
 from cvxreg.results.table import Displayed, Table
+from cvxreg.selection.dispersion import estimate_dispersion
 from cvxreg.selection.freedom import count_freedom, fitted_data, intercept_count
-from cvxreg.selection.validation import cross_validate
 from cvxreg.support.arguments import brief, number
 from cvxreg.support.arrays import Array
 
 NAMES = ("aic", "bic", "ebic")
-LEAST_RESIDUAL_ROWS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,8 +78,8 @@ def information_criteria(
     """AIC, BIC and Chen and Chen's extended BIC of a `Path` or `Fit`, given the data that it was fitted to.
 
     With k degrees of freedom, they add 2k, k log n, and k log n + 2 `gamma` log C(p, df) to -2 log-likelihood.
-    A row is one observation, unless `frequency_weights` makes the weights counts. Under squared loss,
-    `noise_variance` is estimated from residuals unless it is given.
+    A row is one observation, unless `frequency_weights` makes the weights counts. `noise_variance` is that of
+    squared loss, or the dispersion of gamma or Tweedie loss. It is estimated from residuals unless it is given.
     """
     dataset = fitted_data(result, X, y, sample_weight, offset, data)
     fits: Any = result if isinstance(result, Path) else [result]
@@ -93,8 +89,11 @@ def information_criteria(
     number(gamma, "gamma", least=0)
     if not (loss.is_squares or loss.log_normalizer or loss.quantile_levels):
         raise InputError(f"{loss!r} is not a log-likelihood, so it has no AIC. Choose lambda with cross_validate.")
-    if noise_variance is not None and (not loss.is_squares or number(noise_variance, "noise_variance") <= 0):
-        raise InputError(f"noise_variance is {noise_variance}, but must be positive, and is for squared loss only.")
+    dispersed = loss.is_squares or loss.variance is not None
+    if noise_variance is not None and (not dispersed or number(noise_variance, "noise_variance") <= 0):
+        raise InputError(
+            f"noise_variance is {noise_variance}, but must be positive, and is for squared, gamma or Tweedie loss only."
+        )
     if n < 3:
         raise InputError(f"There are {n:g} observations, but information criteria need at least 3.")
     df, width = count_freedom(result, dataset), size // dataset.columns.count
@@ -103,14 +102,15 @@ def information_criteria(
     total = np.array([fit.loss_value for fit in fits]) / (loss.factor * loss.row_weight(weight) * unit)
     notes = [f"The weights are counts, so n is {n:.10g}."] * (n != result.context.n_rows)
     judged = ~np.isnan(df)
-    if loss.is_squares:
-        if noise_variance is None:
-            noise_variance, source = _noise_variance(fits[0], dataset, n)
-            notes.append(f"The noise variance comes from {source}.")
+    if dispersed and noise_variance is None:
+        noise_variance, source = estimate_dispersion(fits[0], dataset, n)
+        notes.append(f"The noise variance comes from {source}.")
+    if loss.is_squares and noise_variance:
         deviance = 2 * total / noise_variance + n * width * np.log(2 * np.pi * noise_variance)
     elif loss.log_normalizer:
-        normalizer = _orderings if dataset.proportions and not counted else partial(_normalizer, loss)
-        deviance = 2 * (total + dataset.rows.total(normalizer)[0] / unit)
+        each = partial(loss.log_normalizer, dispersion=noise_variance) if dispersed else loss.log_normalizer
+        normalizer = _orderings if dataset.proportions and not counted else partial(_normalizer, each)
+        deviance = 2 * (total / (noise_variance or 1) + dataset.rows.total(normalizer)[0] / unit)
     else:
         # The asymmetric Laplace likelihood at its best scale, which grows without limit as the fit interpolates.
         levels, judged = np.atleast_1d(loss.quantile_levels()), judged & (df <= n * width / 2) & (total > 0)
@@ -127,38 +127,11 @@ def information_criteria(
     return Criteria(fits, lams, df, -deviance / 2, deviance + 2 * k, bic, ebic, noise_variance, tuple(notes))
 
 
-def _normalizer(loss: Loss, block: Block) -> tuple[float]:
-    return (block.weigh(loss.log_normalizer(block.y)).sum(),)
+def _normalizer(each: Callable[[Array], Array], block: Block) -> tuple[float]:
+    return (block.weigh(each(block.y)).sum(),)
 
 
 def _orderings(block: Block) -> tuple[float]:
     """Minus the logarithm of the binomial coefficients, which a row's successes have and single trials lack."""
     trials, y = block.weight_or_ones, block.y
     return ((gammaln(trials * y + 1) + gammaln(trials * (1 - y) + 1) - gammaln(trials + 1)).sum(),)
-
-
-def _noise_variance(fit: Fit, data: Dataset, n: float) -> tuple[float, str]:
-    """An estimate that is the same for every point of the path, and its source."""
-    width = fit.coef.size // len(fit.coef)
-    if data.is_signal:
-        block = data.rows.collect("").weighted_only().offset_removed()
-        weight = block.weight_or_ones * n / fit.context.total_weight
-        steps = np.diff(block.y, axis=0).T / np.sqrt(1 / weight[1:] + 1 / weight[:-1])
-        variance = (np.median(np.abs(steps - np.median(steps))) / ndtri(0.75)) ** 2
-        source = "the median absolute deviation of the signal's differences"
-    else:
-        if min(n, fit.context.n_rows) > len(fit.coef) + min(LEAST_RESIDUAL_ROWS, len(fit.coef)):
-            pilot, source = (
-                Model(SquaredLoss(), intercept=fit.model.intercept).fit(replace(data, wants_errors=False)),
-                "the least-squares residuals",
-            )
-        else:
-            # Reid, Tibshirani and Friedman's estimate, at the simpler of the two choices so that residuals remain.
-            model = Model(SquaredLoss(), L1(), intercept=fit.model.intercept, standardize=fit.model.standardize)
-            pilot = cross_validate(model, data, cv=min(10, fit.context.n_rows), refit="1se").fit
-            source = "the residuals of a cross-validated lasso"
-        used = width * pilot.rank if pilot.rank else count_freedom(pilot, data)[0] + intercept_count(pilot)
-        variance = 2 * n * pilot.loss_value / (n * width - used) if n * width > used else 0.0
-    if not variance > 0:
-        raise InputError(f"The noise variance cannot be estimated from {source}. Give noise_variance.")
-    return float(variance), source

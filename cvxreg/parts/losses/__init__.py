@@ -2,6 +2,7 @@
 
 from cvxreg.parts.losses.base import Kinks, Loss
 from cvxreg.parts.losses.custom import CustomLoss
+from cvxreg.parts.losses.families import GammaLoss, NegativeBinomialLoss, TweedieLoss
 from cvxreg.parts.losses.likelihood import LogisticLoss, MultinomialLoss, PoissonLoss
 from cvxreg.parts.losses.piecewise import HingeLoss, QuantileLoss
 from cvxreg.parts.losses.residual import ExpectileLoss, HuberLoss, SqrtLoss, SquaredLoss
@@ -9,14 +10,17 @@ from cvxreg.parts.losses.residual import ExpectileLoss, HuberLoss, SqrtLoss, Squ
 __all__ = [
     "CustomLoss",
     "ExpectileLoss",
+    "GammaLoss",
     "HingeLoss",
     "HuberLoss",
     "Kinks",
     "LogisticLoss",
     "Loss",
     "MultinomialLoss",
+    "NegativeBinomialLoss",
     "PoissonLoss",
     "QuantileLoss",
     "SqrtLoss",
     "SquaredLoss",
+    "TweedieLoss",
 ]
