@@ -88,12 +88,18 @@ class _Net(NamedTuple):
 def _strengths(penalty: Penalty, package: str) -> Array:
     """l1 and l2, if the penalty treats every column alike."""
     try:
-        found = penalty.structure((2, 2))
-    except (AttributeError, IndexError, TypeError, ValueError):  # it refers to particular columns
-        found = None
-    if found is None or not found.is_entrywise or np.ndim(found.l1) or np.ndim(found.l2):
-        raise InputError(f"Only sums of unweighted L1() and L2Squared() translate to {package}, not {penalty!r}.")
-    return np.array([found.l1, 2 * found.l2])
+        form = penalty.form((2, 2))
+    except (InputError, AttributeError, IndexError, TypeError, ValueError):  # it refers to particular columns
+        form = None
+    if form is not None and form.is_separable and not form.others and not form.unread:
+        table = form.entrywise.at(np.ones(1))
+        (constants, slopes, curvatures), plain = (
+            table.terms[:, 0],
+            len(table.edges) == 1 and table.is_conic and not table.is_bounded,
+        )
+        if plain and not constants.any() and slopes[0] == -slopes[-1] and curvatures[0] == curvatures[-1]:
+            return np.array([slopes[-1], curvatures[0]])
+    raise InputError(f"Only sums of unweighted L1() and L2Squared() translate to {package}, not {penalty!r}.")
 
 
 def _weights(y: Any, sample_weight: Any) -> Array:

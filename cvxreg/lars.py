@@ -1,5 +1,6 @@
 """`lars_path`: the lasso at every lambda where a coefficient enters or leaves."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,17 @@ from cvxreg.data.dataset import prepare
 from cvxreg.errors import InputError, SolverError
 from cvxreg.recipes import lasso
 from cvxreg.results import Path
-from cvxreg.solve.grid import points_at
-from cvxreg.solve.homotopy import knots
+from cvxreg.solve.certify import certify
+from cvxreg.solve.engines.lars import knots
 from cvxreg.solve.objective import Squares
-from cvxreg.solve.records import Found
-from cvxreg.solve.routes import TOLERANCE
-from cvxreg.solve.run import report
+from cvxreg.solve.problem import Problem
+from cvxreg.solve.records import Candidate, Points, Solution
+from cvxreg.solve.run import points_at, report
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import number
-from cvxreg.support.arrays import Array, soft_threshold
+from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
+from cvxreg.support.tolerances import DEFAULT_TOL
 
 BATCH = 32
 
@@ -56,26 +58,20 @@ def lars_path(
     # Under `standardize` the penalty sees each coefficient times its column's deviation, which may be 0.
     weights = np.sign(problem.moments.deviation[:p]) if standardize else np.ones(p)
     lams, coefs = map(np.array, zip(*knots(objective, weights, min_ratio), strict=True))
+    points, route = points_at(problem, lams), "compressed rows > " * problem.compressed + "least angle regression"
     batches = [slice(start, start + BATCH) for start in range(0, len(lams), BATCH)]
-    found = Found.join([_checked(objective, weights, lams[some], coefs[some]) for some in batches])
-    found.values = problem.regularizer.values(coefs)
-    route = "compressed rows > " * problem.compressed + "least angle regression"
-    return report(problem, points_at(problem, lams), None, found, [route] * len(lams))
+    solution = Solution.join([_certified(problem, points[some], coefs[some]) for some in batches])
+    return report(problem, points, None, solution, [route] * len(lams))
 
 
-def _checked(objective: Squares, weights: Array, lams: Array, coefs: Array) -> Found:
-    """These knots with their optimality residuals, recomputed from the rows."""
-    count, limits = len(lams), lams[:, None] * weights
-    intercepts = np.zeros((count, 1))
-    evaluation = objective.evaluate(coefs, intercepts)
-    gradients = evaluation.gradients
-    imbalance = np.where(coefs == 0, soft_threshold(gradients, limits), gradients + limits * np.sign(coefs))
-    residuals = objective.residuals(imbalance, evaluation)
-    if not (passed := residuals <= TOLERANCE).all():
+def _certified(problem: Problem, points: Points, coefs: Array) -> Solution:
+    objective = problem.objective
+    assert isinstance(objective, Squares)
+    candidate = Candidate(coefs, points.budgets, intercepts=np.zeros((len(coefs), 1)))
+    solution = certify(problem, points, candidate, objective.evaluate(coefs), objective.curvature, DEFAULT_TOL)
+    if not solution.passed.all():
         raise SolverError(
-            f"The knot at lam={lams[passed.argmin()]:g} failed the optimality check, with a residual of "
-            f"{residuals[passed.argmin()]:.1e}. Stop earlier with min_ratio, or remove nearly duplicate columns."
+            f"The knot at lam={points.lams[solution.passed.argmin()]:g} failed the optimality check. "
+            "Stop earlier with min_ratio, or remove nearly duplicate columns."
         )
-    found = Found(coefs, np.zeros((count, 0)), np.zeros(count), np.ones(count, bool), intercepts=intercepts)
-    found.losses, found.residuals, found.gaps = evaluation.values, residuals, np.full(count, np.nan)
-    return found
+    return replace(solution, derivatives=None)

@@ -14,8 +14,10 @@ from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
 from cvxreg.parts.specification import Specification
 from cvxreg.results import Fit, Path
-from cvxreg.solve.grid import lambda_grid, points_at, top_of_grid
-from cvxreg.solve.run import budget_grid, solve_path
+from cvxreg.solve.grid import lambda_grid, top_of_grid
+from cvxreg.solve.path import budget_grid, solve_path
+from cvxreg.solve.plan import READING_SOLVERS
+from cvxreg.solve.run import points_at
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import number, numbers, whole_number
 from cvxreg.support.arrays import Array
@@ -59,7 +61,7 @@ class Model(Specification):
         model, dataset = self._meet(X, y, sample_weight, offset, data)
         if orders_curves(model.constraints, dataset):
             return solve_between(model, dataset, partial(Model.fit, solver=solver, tol=tol))
-        problem = set_up(model, dataset, many=False)
+        problem = set_up(model, dataset, many=False, reads=solver in READING_SOLVERS)
         fit = solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
         return with_inference(fit, problem.data, problem.moments, counted, lent)
 
@@ -83,7 +85,7 @@ class Model(Specification):
 
         With neither, `n_lams` values run from lambda_max down to `min_ratio` of it (1e-3, or 1e-2 if p > n); a model
         with a budget and no penalty runs over the matching range of t. `budget` says which of several budgets moves.
-        Either form of a model takes either argument. On long paths over large data `tol` defaults to 1e-4.
+        Either form of a model takes either argument.
         """
         if lams is not None and ts is not None:
             raise InputError("Give lams or ts, not both: a path moves one of them.")
@@ -96,7 +98,7 @@ class Model(Specification):
         if orders_curves(model.constraints, dataset):
             options = {"lams": lams, "ts": ts, "n_lams": n_lams, "min_ratio": min_ratio, "solver": solver, "tol": tol}
             return solve_between(model, dataset, partial(Model.path, budget=budget, **options))
-        problem = set_up(model, dataset, many=True)
+        problem = set_up(model, dataset, many=True, reads=solver in READING_SOLVERS)
         if budget is None:
             grid = lambda_grid(problem, n_lams, min_ratio) if lams is None else _grid(lams, "lams", 0.0)
             points = points_at(problem, grid)

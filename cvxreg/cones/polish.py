@@ -12,7 +12,8 @@ import numpy as np
 from cvxreg.cones.program import SOC, ZERO, Entries, Program
 from cvxreg.cones.residual import residual
 from cvxreg.cones.saddle import Saddle
-from cvxreg.support.arrays import TINY, Array, max_by, sum_by
+from cvxreg.support.arrays import Array, max_by, sum_by
+from cvxreg.support.tolerances import TINY
 
 SLACK, TIGHT, CURVED = range(3)
 """A cone's state: no multiplier; all its rows at 0; on the smooth part of its boundary."""

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cvxreg.cones.program import NONNEG, SOC, ZERO, Entries, Program
-from cvxreg.support.arrays import TINY, Array, max_by, sum_by
+from cvxreg.support.arrays import Array, max_by, sum_by
+from cvxreg.support.tolerances import TINY
 
 MAX_DEPTH = 40
 AFFORDABLE = 10.0

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from cvxreg.data.rows import Block, Rows
-from cvxreg.support.arrays import EPS, Array
+from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import EPS
 
 FAR = 1e3
 """A column whose squared mean is this many times its variance is moved to its own origin before any squaring."""

@@ -11,7 +11,8 @@ from cvxreg.errors import InputError
 from cvxreg.model import Model
 from cvxreg.results import Fit
 from cvxreg.support.arguments import brief, number, numbers
-from cvxreg.support.arrays import TINY, Array
+from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import TINY
 
 SAME_OBJECTIVE = 1e-7
 TIED = 1e-9

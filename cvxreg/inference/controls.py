@@ -85,7 +85,7 @@ class Study:
         2012), which is measured at the last refit. The first round has only the kept columns' residuals, which
         overstate the noise, so it halves lambda.
         """
-        derivatives, places = loss.fitted_to(thinned(rows.y)).derivatives, np.flatnonzero(candidates)
+        derivatives, places = loss.slopes, np.flatnonzero(candidates)
         quantile = -MARGIN * ndtri(0.05 / np.log(max(self.clusters or self.n, 3)) / max(len(places), 1))
         chosen, lams, sizes, seen = kept & candidates, np.zeros(rows.X.p), [], set()
         for turn in range(MOST_ROUNDS):
@@ -128,7 +128,7 @@ class Study:
                 "Give a model whose penalty can remove them, such as lasso()."
             )
         fit, eta = self._fit(Model(loss), rows, columns)
-        first, second = loss.fitted_to(thinned(rows.y)).derivatives(eta, rows.y)
+        first, second = loss.slopes(eta, rows.y)
         fitted = replace(rows, X=rows.X.columns(columns), weight=rows.weigh(second), offset=None)
         span = span_of(fitted, measure(fitted, gram=True), len(columns), self.intercept)
         if not span.identified[int(self.intercept)]:

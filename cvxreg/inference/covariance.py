@@ -109,7 +109,7 @@ def measure_sums(
         size = np.hypot(moments.mean[:p], moments.deviation[:p]) @ np.abs(fit.coef) + np.abs(fit.intercept)
         equation, rows = quantile_scores(loss.quantile_levels(), rows, span, n, size)
     else:
-        equation = row_scores(loss.fitted_to(data.sample), rows, n)
+        equation = row_scores(loss, data.sample, rows, n)
     shared = bool(loss.quantile_levels) and count is None
     # A score of least squares is a product of x and y, whose square could overflow.
     unit = float(moments.deviation[p:].max() or 1) if loss.is_squares else 1.0

@@ -15,6 +15,7 @@ from cvxreg.data import inputs
 from cvxreg.data.counts import are_counts, by_outcome
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError
+from cvxreg.forms.loss import SMOOTH
 from cvxreg.inference.clusters import cluster_index
 from cvxreg.inference.controls import Study
 from cvxreg.model import Model
@@ -48,7 +49,7 @@ def debias(
     counted, groups = are_counts(frequency_weights), aligned_groups(groups, X, y, data)
     dataset = prepare(model.loss, X, y, sample_weight, offset, data, model.intercept)
     loss = SquaredLoss() if model.loss.is_squares else model.loss.plain()
-    if dataset.outputs or dataset.is_signal or loss.quantile_levels or not loss.fitted_to(dataset.sample).derivatives:
+    if dataset.outputs or dataset.is_signal or loss.quantile_levels or loss.on(dataset.sample).kind != SMOOTH:
         raise InputError(
             f"debias needs X and a smooth loss with one output, such as squared, logistic or Poisson, not {loss!r}."
         )
@@ -61,7 +62,7 @@ def debias(
     study, kept = Study.of(rows, bool(model.intercept and dataset.intercept), counted), _unpenalized(model, dataset)
 
     for_y, eta = study.select(loss, study.rows, np.ones(p, bool), kept)
-    curvature, terms = loss.fitted_to(dataset.sample).derivatives(eta, rows.y)[1], np.array(known.terms or range(p))
+    curvature, terms = loss.slopes(eta, rows.y)[1], np.array(known.terms or range(p))
     # A factor's other levels stay in, so that its base level is still the base.
     controls = [for_y | study.explaining(j, curvature, kept | (terms == terms[j])) for j in targets]
     found = [study.estimate(loss, j, each) for j, each in zip(targets, controls, strict=True)]

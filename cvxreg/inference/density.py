@@ -20,7 +20,8 @@ from cvxreg.inference.scores import Slice, chained
 from cvxreg.inference.sketch import Sketch, sketches
 from cvxreg.inference.span import Span, gram
 from cvxreg.results.inference import Unavailable
-from cvxreg.support.arrays import EPS, Array, Matrix
+from cvxreg.support.arrays import Array, Matrix
+from cvxreg.support.tolerances import EPS
 
 ON_THE_FIT = 1e-9
 """A residual below this share of their mean size is 0."""

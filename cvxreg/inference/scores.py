@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxreg.data.rows import Block, Rows
+from cvxreg.forms.loss import SMOOTH
 from cvxreg.inference.span import cross, gram, scaled_rows
 from cvxreg.parts.losses import Loss
 from cvxreg.results.inference import Unavailable
@@ -68,13 +69,13 @@ class RowScores:
         return np.block([[upper[min(k, m), max(k, m)] for m in range(width)] for k in range(width)])[None]
 
 
-def row_scores(loss: Loss, rows: Rows, n: float) -> RowScores:
-    """The scores of a loss that is `fitted_to` these rows, whose `offset` holds the whole linear predictor.
+def row_scores(loss: Loss, sample: Array, rows: Rows, n: float) -> RowScores:
+    """The scores of a loss on rows whose `offset` holds the whole linear predictor. `sample` is some of their y.
 
     A loss with kinks has no useful second derivative. Its expectation has one, which a wide difference estimates.
     """
-    if loss.derivatives is not None:
-        return RowScores(loss.derivatives)
+    if loss.on(sample).kind == SMOOTH:
+        return RowScores(loss.slopes)
     width = 1.0
     for _ in range(ROUNDS):
         weight, squares, curvature = rows.total(partial(_size, loss, width))

@@ -15,8 +15,9 @@ from scipy.linalg import lapack
 
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block, Rows
-from cvxreg.support.arrays import RANK_TOLERANCE, Array, Matrix, cholesky
+from cvxreg.support.arrays import Array, Matrix, cholesky
 from cvxreg.support.threads import one_thread
+from cvxreg.support.tolerances import DEPENDENT
 
 LEAST_UNEXPLAINED = 1e-6
 """A column is kept as it is while this share of its sum of squares is its own. Products then keep ten digits."""
@@ -155,7 +156,7 @@ def _reorthogonalized(rows: Rows, span: Span, settled: int) -> tuple[Span, int]:
     C, plain = span.combinations.copy(), len(span.kept)
     C[:, settled:] -= C[:, :settled] @ slopes
     products = rows.total(partial(_products, replace(span, mixed=C[:, plain:])))[0]
-    vanishes = np.sqrt(products.diagonal()) <= RANK_TOLERANCE * np.linalg.norm(C * span.size[:, None], axis=0)
+    vanishes = np.sqrt(products.diagonal()) <= 10 * DEPENDENT * np.linalg.norm(C * span.size[:, None], axis=0)
     vanishes[:settled] = False
     left = np.flatnonzero(~vanishes)
     good = _independent(products[left][:, left], settled)

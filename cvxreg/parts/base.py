@@ -26,6 +26,11 @@ class Part:
     def _family(cls) -> type:
         return next(base for base in cls.__mro__ if "_shortcuts" in vars(base))
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether cvxreg wrote its expression, so that the tests have compared it with what is read from it."""
+        return type(self).__module__.startswith("cvxreg.") and not hasattr(self, "fn")
+
     def _set(self, **values: Any) -> None:
         vars(self).update(values)
 

@@ -12,6 +12,7 @@ from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from cvxreg.errors import InputError
+from cvxreg.forms.loss import PIECEWISE_LINEAR
 from cvxreg.plot import style
 from cvxreg.plot.labels import literal
 from cvxreg.plot.plane import Plane
@@ -111,7 +112,7 @@ def _levels(plane: Plane, values: Array) -> tuple[Array, float]:
     """Heights whose contours are evenly spaced for a quadratic loss, and the one that passes through the solution."""
     touching = plane.objective(plane.solution[None])[0]
     least = np.nanmin(values) if plane.free is None else plane.objective(plane.free[None])[0]
-    power = 2 if plane.model.loss.kinks is None else 1.5
+    power = 2 if plane.model.loss.on(plane.y).kind != PIECEWISE_LINEAR else 1.5
     step = (np.quantile(values[np.isfinite(values)], 0.9) - least) ** (1 / power) / 7
     rise = max(touching - least, 0) ** (1 / power)
     if rise < step / 20:

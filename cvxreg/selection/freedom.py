@@ -26,8 +26,9 @@ from cvxreg.selection.face import UNKNOWN, Face, face_of
 from cvxreg.selection.pattern import null_space, nullity, units_of
 from cvxreg.selection.ridge import quadratic_forms, spectra
 from cvxreg.support.arguments import brief
-from cvxreg.support.arrays import EPS, Array, flat_index
+from cvxreg.support.arrays import Array, flat_index
 from cvxreg.support.memory import require_memory
+from cvxreg.support.tolerances import EPS
 
 DEPENDENT = 1e-11
 INTERPOLATED = 1e-9

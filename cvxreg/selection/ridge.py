@@ -10,8 +10,9 @@ from cvxreg.data.dataset import Dataset
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
 from cvxreg.parts.penalties.structure import Structure
-from cvxreg.support.arrays import EPS, Array
+from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
+from cvxreg.support.tolerances import EPS
 
 
 def quadratic_forms(model: Any, data: Dataset) -> list[Structure] | None:

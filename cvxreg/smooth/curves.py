@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from cvxreg.errors import InputError, SolverError
 from cvxreg.support.arguments import brief
-from cvxreg.support.arrays import EPS, Array
+from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import EPS
 
 MOST_CHANGE = 1e-2
 """The share of the spread of y by which a finite difference may move the predictions."""

@@ -9,11 +9,11 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from cvxreg.data.rows import Block
-from cvxreg.data.validated import thinned
 from cvxreg.errors import InputError
 from cvxreg.parts.base import Part
 from cvxreg.parts.losses import Loss
 from cvxreg.parts.penalties import Penalty
+from cvxreg.solve.losses import null_prediction
 from cvxreg.support.arguments import brief, number
 from cvxreg.support.arrays import Array
 
@@ -102,13 +102,14 @@ def sample_size(values: Array, y: Array, weight: Array) -> float:
 
 def loss_scale(loss: Loss, rows: Block) -> LossScale:
     """Measure a loss around a constant prediction, on rows of positive weight."""
-    loss = loss.fitted_to(thinned(rows.y))
     y, weight = (rows.offset_removed() if loss.of_residual else rows).y, rows.weight_or_ones
     low, middle, high = quantiles(y, [0.25, 0.5, 0.75], weight)
     spread = (
         np.mean(high - low) / NORMAL_IQR or np.average(np.abs(y - middle), 0, weight).mean() or np.abs(y).max() or 1.0
     )
-    start, spread = loss.start(np.atleast_1d(middle if loss.of_residual else np.average(y, 0, weight)), float(spread))
+    start, spread = np.atleast_1d(middle), float(spread)
+    if not loss.of_residual:
+        start, spread = null_prediction(loss, loss.on(y), np.atleast_1d(np.average(y, 0, weight)), spread, True)
     outputs = loss.outputs(y)
     constant, step = np.broadcast_to(start, (len(y), *outputs)), np.zeros(outputs)
     step.flat[0] = spread

@@ -18,7 +18,8 @@ from cvxreg.results import Fit
 from cvxreg.smooth.curves import Curve, sizes
 from cvxreg.smooth.terms import LossScale, loss_scale, loss_term
 from cvxreg.support.arguments import brief
-from cvxreg.support.arrays import EPS, Array
+from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import EPS
 
 FLAT = 1e-3
 """At a solution, the most that the objective may fall per unit of radius, with both in the loss's own sizes."""

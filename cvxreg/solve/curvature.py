@@ -1,19 +1,23 @@
-"""The loss's Hessian in the coefficients, with the intercept minimised out, and the quadratic model built on it."""
+"""The loss's Hessian in the coefficients, with the intercept minimised out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from cvxreg.cones.program import Entries, Program
 from cvxreg.data.design import Design, Identity
 from cvxreg.solve.predictor import Predictor
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, sum_by
 from cvxreg.support.memory import require_memory
+from cvxreg.support.tolerances import DEPENDENT, ROUNDING
+
+MOST_ROOT = 4e7
+"""The most entries of a dense root that is made from sparse rows, or for several outputs."""
 
 
 def pair_weights(second: Any, width: int) -> Iterator[tuple[int, int, Array]]:
@@ -80,6 +84,12 @@ class Curvature:
         """Shared with the curvatures grown from this one, whose leading block it is."""
         self._earlier = np.zeros((0, 0))
 
+    @classmethod
+    def of_diagonal(cls, diagonal: Array) -> "Curvature":
+        """A diagonal matrix."""
+        zero = np.zeros(len(diagonal))
+        return cls(Predictor((), False, zero, zero + 1, zero), Identity(len(diagonal)), diagonal)
+
     def grown(self, predictor: Predictor, X: Design) -> "Curvature":
         """The same second derivatives over more columns. Only the new part of the matrix is computed."""
         larger = Curvature(predictor, X, self.second)
@@ -139,27 +149,113 @@ class Curvature:
         """Whether this is a signal's."""
         return isinstance(self.X, Identity) and not self.predictor.centred and self.second.ndim == 1
 
+    @property
+    def is_full(self) -> bool:
+        """Whether the rows are in memory, and dense."""
+        return self.X is not None and self.X.is_full
+
+    @property
+    def row_count(self) -> int:
+        """The number of rows in `root`."""
+        return self.size if self.X is None else self.X.n * self.predictor.width
+
+    @cached_property
+    def diagonal(self) -> Array:
+        """That of a signal's Hessian."""
+        return np.repeat(self.second * self.predictor.gain**2, self.predictor.width)
+
+    def predict(self, v: Array) -> Array:
+        """The change in the predictions, (n, K), for a change in theta that the intercepts follow."""
+        assert self.X is not None
+        eta = self.X.predict(self.predictor.raw_slopes(v[None])).T
+        return eta - self.corner_inverse @ (v @ self._raw_cross) if self.predictor.centred else eta
+
+    def bent(self, v: Array, eta: Array | None = None) -> Any:
+        """The change in the rows' derivatives, (K, n), for that change; or 0 if the rows are not in memory."""
+        if self.X is None:
+            return 0.0
+        second, eta = self.second, self.predict(v) if eta is None else eta
+        return (second.times(eta) if second.ndim == 3 else second.reshape(len(eta), -1) * eta).T
+
     def dot(self, v: Array) -> Array:
         """The product with a vector."""
+        if self.is_diagonal:
+            return self.diagonal * v
         if "dense" in vars(self) or self.prefers_dense:
             return self.dense @ v
         assert self.X is not None
-        eta = self.X.predict(self.predictor.raw_slopes(v[None])).T
-        if self.predictor.centred:
-            eta = eta - self.corner_inverse @ (v @ self._raw_cross)
-        second = self.second
-        bent = second.times(eta) if second.ndim == 3 else second.reshape(len(eta), -1) * eta
-        return (self.X.correlate(bent.T) * self.predictor.gain).T.ravel()
+        return (self.X.correlate(self.bent(v)) * self.predictor.gain).T.ravel()
 
-    def root(self) -> Array | None:
-        """A dense F with F'F the matrix, where the rows give one more accurately or cheaply than the matrix does."""
-        X = self.X
-        if X is None or self.predictor.width > 1 or not X.is_full:
-            return None
-        centre = self._border[0][:, 0, 0] * self.corner_inverse[0, 0]
-        root = X.dense() - centre
-        root *= np.sqrt(self.second.reshape(-1, 1))
-        return root if (self.predictor.gain == 1).all() else root * self.predictor.gain
+    def dot_on(self, entries: Array, v: Array) -> Array:
+        """The product of `block` with a vector."""
+        return self.dot(sum_by(entries + 1, v, self.size + 1)[1:])[entries] * (entries >= 0)
+
+    def _on_columns(self, entries: Array) -> tuple["Curvature", Array]:
+        """The Hessian on the columns of these entries alone, and their places in it."""
+        assert self.X is not None
+        width = self.predictor.width
+        features, place = np.unique(np.maximum(entries, 0) // width, return_inverse=True)
+        if len(features) == self.X.p:
+            return self, entries
+        return Curvature(
+            self.predictor.restrict(features), self.X.columns(features), self.second
+        ), place * width + entries % width
+
+    def block(self, entries: Array) -> Array:
+        """A copy of the block for some entries, which may repeat. The entry -1 stands for a variable that the loss lacks."""
+        if self.is_diagonal:
+            result = (entries[:, None] == entries) * self.diagonal[entries]
+        else:
+            at_hand = self.X is None or "dense" in vars(self) or 2 * len(entries) > self.size
+            whole, places = (self, entries) if at_hand else self._on_columns(entries)
+            result = whole.dense.take(places, 0).take(places, 1)
+        return result if entries.min() >= 0 else result * np.outer(entries >= 0, entries >= 0)
+
+    def has_root(self, count: int) -> bool:
+        """Whether the rows can give a dense root for that many entries."""
+        small = self.predictor.width == 1 or self.row_count * count < MOST_ROOT / 10
+        return self.X is not None and (self.row_count * count <= MOST_ROOT or self.is_full) and small
+
+    def column_noise(self, entries: Array) -> Array:
+        """The relative error of the columns of `root`."""
+        return (
+            self.predictor.noise[entries // self.predictor.width]
+            if self.has_root(len(entries))
+            else np.full(len(entries), 1e-7)
+        )
+
+    def root(self, entries: Array | None = None) -> Array:
+        """A dense F with F'F the matrix, or its `block`. Where it comes from the rows it has their accuracy."""
+        entries, width = np.arange(self.size) if entries is None else entries, self.predictor.width
+        if not self.has_root(len(entries)):
+            matrix = self.block(entries)
+            unit = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
+            factor, order, rank, _ = lapack.dpstrf(matrix / unit / unit[:, None], tol=DEPENDENT)
+            return np.triu(factor)[:rank, np.argsort(order)] * unit
+        assert self.X is not None
+        features, everything = (
+            np.maximum(entries, 0) // width,
+            width == 1 and np.array_equal(entries, np.arange(self.size)),
+        )
+        columns, gain = (
+            (self.X if everything else self.X.columns(features)).dense(),
+            self.predictor.gain[features] * (entries >= 0),
+        )
+        if width == 1:
+            root = columns - self._border[0][features, 0, 0] * self.corner_inverse[0, 0]
+            root *= np.sqrt(self.second.reshape(-1, 1))
+            return root if (gain == 1).all() else root * gain
+        each = np.zeros((self.X.n, width, width))
+        for k, m, weights in pair_weights(self.second, width):
+            each[:, k, m] = each[:, m, k] = weights
+        values, vectors = np.linalg.eigh(each)
+        each = np.sqrt(values * (values > ROUNDING * values[:, -1:]))[..., None] * vectors.mT
+        columns = (columns - self.predictor.centre[features]) * gain
+        root, intercepts = (
+            (each[..., entries % width] * columns[:, None]).reshape(-1, len(entries)),
+            each.reshape(-1, width),
+        )
+        return root - intercepts @ (self.corner_inverse @ (intercepts.T @ root))
 
     @cached_property
     def _entries(self) -> Entries:
@@ -168,8 +264,7 @@ class Curvature:
     def program(self, centre: Array, gradient: Array) -> Program:
         """The quadratic with this curvature and the given gradient at `centre`, up to a constant."""
         if self.is_diagonal:
-            diagonal = np.repeat(self.second * self.predictor.gain**2, self.predictor.width)
-            return Program(self.size, gradient - diagonal * centre, Entries.diagonal(diagonal))
+            return Program(self.size, gradient - self.diagonal * centre, Entries.diagonal(self.diagonal))
         if self.prefers_dense:
             return Program(self.size, gradient - self.dense @ centre, self._entries)
         assert self.X is not None
@@ -182,33 +277,3 @@ class Curvature:
         at = np.concatenate([centre, np.zeros(link.n - self.size)])
         q = np.concatenate([gradient, np.zeros(link.n - self.size)])
         return Program(self.size, q, Entries.join(P), link.A, link.A.dot(at, link.m), link.cones)
-
-
-@dataclass(frozen=True)
-class QuadraticModel:
-    """A model of the loss: gradient'(x - centre) + (x - centre)'H(x - centre) / 2."""
-
-    curvature: Curvature
-    centre: Array
-    gradient: Array
-    scale: Array
-    """The size of each entry's column, so that gradient / scale does not depend on its units."""
-    slope: float
-    """The typical size of gradient / scale."""
-    spread: float
-    """The typical size of x * scale."""
-    accuracy: float
-    """The relative optimality residual that an iterative solver should reach."""
-    provisional: bool = False
-    """Whether another model is sure to follow, so that exact kinks are wasted on this one."""
-    left: float = 1.0
-    """The share of the null fit's loss that is left, where that is so small as to set the scale."""
-
-    @cached_property
-    def allowance(self) -> Array:
-        """That accuracy, in the units of each entry's gradient."""
-        return self.scale * (self.accuracy * self.slope)
-
-    def gradient_at(self, x: Array) -> Array:
-        """The model's gradient."""
-        return self.gradient + self.curvature.dot(x - self.centre)

@@ -1,8 +1,9 @@
-"""Judge the full problem: whether an answer can be trusted, and whether a failure means that there is none."""
+"""When no route succeeds: whether the problem is infeasible or unbounded, which only the whole problem can show."""
 
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -14,48 +15,62 @@ from cvxreg.cones.program import EMPTY, ZERO, Cones, Entries, Program, recession
 from cvxreg.cones.scaling import forced_growth
 from cvxreg.data.rows import Block
 from cvxreg.errors import InfeasibleError, SolverError, UnboundedError
-from cvxreg.parts.losses import Loss
-from cvxreg.solve.inner.conic import regularizer_program
-from cvxreg.solve.objective import predictions
+from cvxreg.forms.atoms import Table
+from cvxreg.solve.engines.conic import over_rows
+from cvxreg.solve.objective import loss_on, predictions
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import Problem
-from cvxreg.solve.records import Found, Points
-from cvxreg.solve.regularizer import BUDGETS, strengths_of
-from cvxreg.solve.whole import over_rows
+from cvxreg.solve.records import Points
 from cvxreg.support.arrays import Array
+from cvxreg.support.memory import TooLarge
+from cvxreg.support.tolerances import CONE_TOL
 
-NEGLIGIBLE = 1e-5
+WIDE_UNITS = 1e6
 
 
-def require_trustworthy(problem: Problem, found: Found, points: Points) -> None:
-    """Raise `Unsolved` where residuals that are small in the data's units are not evidence enough.
+def cause_of(problem: Problem, point: Points, failures: dict[str, Exception], solver: str) -> Exception:
+    """The error to raise after these routes have all failed at a point."""
+    in_memory, errors = problem.objective.block is not None, list(failures.values())
+    unsolved = [each for each in errors if isinstance(each, Unsolved)]
+    if not unsolved or (in_memory and not isinstance(errors[-1], Unsolved) and problem.regularizer.form.unread):
+        return errors[-1]
+    with suppress(TooLarge):
+        require_feasible(problem, point)
+        if in_memory:
+            require_no_separation(problem, point)
+    if unsolved[-1].statuses == {backends.UNBOUNDED} and not _has_floor(problem):
+        return UnboundedError("The objective falls without limit. Add a penalty or a constraint that bounds it.")
+    reasons = ". ".join(f"[{route}] {str(error).rstrip('.')}" for route, error in failures.items())
+    return SolverError(
+        f"No answer passed the optimality check at lam={point.lams[0]:g}. {reasons}. {_advice(problem, solver)}."
+    )
 
-    A budget may be tiny in those units. And where columns are nearly dependent and little is spent on the penalty,
-    the optimum can lie so far away that a slight slope toward it adds up.
-    """
-    regularizer, objective = problem.regularizer, problem.objective
-    if regularizer.overspent(found.coefs, points):
-        raise Unsolved("The solution exceeds a budget")
-    if found.multipliers.any():
-        unspent = points.budgets[: len(found)] - regularizer.values(found.coefs)[:, BUDGETS:]
-        waste = found.multipliers * (unspent - 1e-7 * np.abs(points.budgets[: len(found)]))
-        if (waste > 1e-8 * np.abs(found.losses[:, None])).any():
-            raise Unsolved("The solution leaves part of a binding budget unspent")
-    if regularizer.constraints and np.isfinite(regularizer.box).all():
-        return
-    for place in np.flatnonzero(found.errors > 1e-13).tolist():
-        one = found[place : place + 1]
-        cost = abs(regularizer.values(one.coefs)[0] @ strengths_of(points.one(place), one.multipliers)[0])
-        size = max(np.abs(one.coefs * objective.scale).max() / objective.spread, 1.0)
-        if not one.coefs.any() or one.errors[0] * size * abs(one.losses[0]) <= NEGLIGIBLE * cost:
-            continue
-        if one.errors[0] > NEGLIGIBLE * problem.least_singular_value:
-            raise Unsolved("The columns are too nearly dependent for the cone solver's accuracy")
+
+def _has_floor(problem: Problem) -> bool:
+    loss = problem.objective.loss
+    return (loss.of_residual or loss.classifies) and all(
+        term is None or term.nonnegative for term in problem.regularizer.terms
+    )
+
+
+def _advice(problem: Problem, solver: str) -> str:
+    scale, unread = problem.objective.column_scale, problem.regularizer.form.unread
+    if solver != "auto":
+        return 'Try solver="auto"'
+    if scale.max() > WIDE_UNITS * scale.min():
+        return f"The columns' sizes span a factor of {scale.max() / scale.min():.0e}: rescale them, or use standardize=True"
+    if problem.least_singular_value < 1 / WIDE_UNITS:
+        return "Some columns are nearly dependent: drop one of them, or add a term such as Fixed(1e-8 * L2Squared())"
+    return (
+        f"Only a cone solver takes {unread[0]}. Write it in another way, or give a looser tol"
+        if unread
+        else "Try a looser tol"
+    )
 
 
 def require_feasible(problem: Problem, point: Points) -> None:
     """Raise `InfeasibleError` if the constraints alone have no solution, in the data's units and in their own."""
-    program, limits = regularizer_program(problem.regularizer, point)
+    program, limits = problem.regularizer.program(point)
     program = replace(program, q=np.zeros(program.n), P=EMPTY)
     if not program.m:
         return
@@ -63,7 +78,7 @@ def require_feasible(problem: Problem, point: Points) -> None:
     for sizes in (problem.objective.spread / problem.objective.scale, np.full(program.shared, 1e-12)):
         try:
             x = solve_checked(program, Units(sizes * forced_growth(program, sizes), 1.0, limits), LOOSE).x
-            if not problem.regularizer.overspent(x[None, : program.shared], point):
+            if not problem.regularizer.overspent(x[None, : program.shared], point, 10 * CONE_TOL)[0]:
                 return
         except Unsolved as error:
             claims |= error.statuses
@@ -74,28 +89,33 @@ def require_feasible(problem: Problem, point: Points) -> None:
 
 def require_no_separation(problem: Problem, point: Points) -> None:
     """Raise `UnboundedError` if the loss falls for ever along a direction that the regularizer leaves free."""
-    if problem.objective.loss.escapes is not None and (problem.objective.block is None or _separated(problem, point)):
+    if problem.objective.has_tails and (problem.objective.block is None or _separated(problem, point)):
         raise _separation(problem)
 
 
-def require_no_escape_along(problem: Problem, point: Points, coef: Array, intercept: Array) -> None:
-    """The same for the free part of one direction, which takes one pass and no linear program."""
-    objective, regularizer = problem.objective, problem.regularizer
-    forms = regularizer.structures
-    if regularizer.constraints or forms is None or any(f.rows is not None or f.quadratic is not None for f in forms):
+def require_no_escape_along(problem: Problem, coef: Array, intercept: Array) -> None:
+    """The same for the part of one direction that no term sees, which takes one pass and no linear program."""
+    objective, form = problem.objective, problem.regularizer.form
+    if form.unread or form.width != form.size:
         return
-    free = ~regularizer.held(point)
-    least, most = np.transpose(
-        objective.rows.map(partial(_margins, objective.loss, objective.predictor, coef * free, intercept))
+    seen = sum(
+        (term.map.absolute.adjoint(_weighted(term.atom, term.map.size)) for term in form.terms), np.zeros(form.size)
     )
+    visit = partial(_margins, objective.spread, objective.predictor, coef * (seen == 0), intercept)
+    least, most = np.transpose(objective.rows.map(visit))
     if least.min() >= 0 and most.max() > 0:
         raise _separation(problem)
 
 
-def _margins(loss: Loss, predictor: Predictor, coef: Array, intercept: Array, block: Block) -> tuple[float, float]:
-    (direction,) = predictions(predictor, replace(block, offset=None), coef[None], intercept[None])
-    margins = loss.escapes(cp.Constant(direction), block.y).value
-    return margins.min(), margins.max()
+def _weighted(atom: Any, size: int) -> Array:
+    idle = isinstance(atom, Table) and not atom.is_bounded
+    return np.ones(size) * (atom.terms.any((0, 2)) if idle else 1.0)
+
+
+def _margins(spread: float, predictor: Predictor, coef: Array, intercept: Array, block: Block) -> tuple[float, float]:
+    (direction,), margins = predictions(predictor, block, coef[None], intercept[None]), loss_on(block).margins(spread)
+    values = -np.abs(direction) if margins is None else margins(cp.Constant(direction)).value
+    return values.min(), values.max()
 
 
 def _separation(problem: Problem) -> UnboundedError:
@@ -113,14 +133,15 @@ def _separated(problem: Problem, point: Points) -> bool:
     objective, regularizer = problem.objective, problem.regularizer
 
     def margins(eta: cp.Expression, block: Block) -> Declared:
-        each = objective.loss.escapes(eta, block.y)
+        declare = loss_on(block).margins(objective.spread)
+        each = 0 * eta if declare is None else declare(eta)
         return -cp.sum(each), [each >= 0, each <= 1]
 
     rows, sizes = over_rows(objective, margins)
     held = np.flatnonzero(regularizer.held(point))
     pins = Entries(np.arange(len(held)), held, np.ones(len(held)))
     pinned = Program(rows.shared, np.zeros(rows.shared), A=pins, b=np.zeros(len(held)), cones=Cones.of(ZERO, len(held)))
-    program = stack([rows, pinned, recession(regularizer_program(regularizer, point)[0])])
+    program = stack([rows, pinned, recession(regularizer.program(point)[0])])
     try:
         x = solve_checked(program, Units(sizes, 1.0), 1e-6).x
     except Unsolved:
@@ -137,13 +158,6 @@ def _costs_nothing(problem: Problem, point: Points, direction: Array) -> bool:
     scrambled = far * np.random.default_rng(0).uniform(-1, 1, len(far))
     with suppress(SolverError), np.errstate(all="ignore"):
         values = regularizer.values(np.array([far, 2 * far, scrambled, 2 * scrambled]))
-        rise, typical = (values[1::2] - values[::2]) * (strengths_of(point, 1 + 0 * point.budgets) > 0)
+        rise, typical = (values[1::2] - values[::2]) * (point.strengths(1 + 0 * point.budgets) > 0)
         return not (rise > 1e-6 * np.abs(typical)).any()
     return True
-
-
-def require_bounded(problem: Problem, failure: Unsolved) -> None:
-    """Raise `UnboundedError` if every attempt at the whole problem found a direction of endless descent."""
-    floors = all(term is None or term.nonnegative for term in problem.regularizer.terms)
-    if failure.statuses == {backends.UNBOUNDED} and not (floors and problem.objective.loss.floor is not None):
-        raise UnboundedError("The objective falls without limit. Add a penalty or a constraint that bounds it.")

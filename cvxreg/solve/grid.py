@@ -6,17 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxreg.errors import SolverError
+from cvxreg.forms.form import FIXED, MOVING
+from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH
+from cvxreg.forms.optimality import threshold
 from cvxreg.parts.penalties import L1
-from cvxreg.solve.inner.base import OVERWHELMING, Incapable
-from cvxreg.solve.inner.descent import CoordinateDescent
+from cvxreg.solve.engines.base import OVERWHELMING
+from cvxreg.solve.engines.descent import CoordinateDescent
 from cvxreg.solve.objective import Squares
 from cvxreg.solve.problem import Problem
-from cvxreg.solve.records import Found, Points
-from cvxreg.solve.regularizer import FIXED, MOVING
-from cvxreg.solve.routes import solve_points
+from cvxreg.solve.records import Solution
+from cvxreg.solve.run import points_at, solve_points
+from cvxreg.solve.setup import set_up
 from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import DEFAULT_TOL
 
-TOLERANCE = 1e-9
 STRIDE = 8.0
 NEARLY_NULL, FULL_GAIN = 1e-2, 0.1
 JUST_ABOVE = 1 + 1e-9
@@ -35,57 +38,59 @@ class Probe(NamedTuple):
     """The fit at one lambda."""
 
     lam: float
-    found: Found
+    found: Solution
     spent: float
     rest: float
     """The objective without the moving penalty."""
 
 
-def points_at(problem: Problem, lams: Array) -> Points:
-    """These lambdas, with the model's own budgets."""
-    budgets = np.array([[budget.t for budget in problem.model.budgets]])
-    return Points(lams, budgets.repeat(len(lams), axis=0))
+def reading(problem: Problem) -> Problem:
+    """The problem with its parts read. A grid is the same whichever solver will follow it."""
+    return problem if problem.regularizer.reads else set_up(problem.model, problem.data, many=True)
 
 
-def probe(problem: Problem, lam: float) -> Probe:
+def probe(problem: Problem, lam: float, tol: float = DEFAULT_TOL) -> Probe:
     """Solve at one lambda."""
-    ((found, _),) = solve_points(problem, points_at(problem, np.array([lam])), "auto", TOLERANCE * 10)
-    values = (problem.regularizer.values(found.coefs) if found.values is None else found.values)[0]
-    return Probe(lam, found, values[MOVING], found.losses[0] + values[FIXED])
+    ((found, _),) = solve_points(problem, points_at(problem, np.array([lam])), "auto", tol)
+    return Probe(lam, found, found.values[0, MOVING], found.losses[0] + found.values[0, FIXED])
 
 
 def top_of_grid(problem: Problem) -> Top:
-    """lambda_max from the dual norm of the null fit's gradient where the parts give one, and otherwise by search."""
-    if problem.objective.loss.derivatives is not None and (lam := _from_dual_norm(problem)) is not None:
+    """lambda_max from the null fit's gradient where the form is separable, and otherwise by search."""
+    problem = reading(problem)
+    if problem.objective.kind == SMOOTH and (lam := _from_gradient(problem)) is not None:
         return Top(lam * (1 + 1e-13 if isinstance(problem.objective, Squares) else JUST_ABOVE), True)
     return _search(problem)
 
 
-def _from_dual_norm(problem: Problem) -> float | None:
-    regularizer, objective = problem.regularizer, problem.objective
-    moving, alone = regularizer.terms[MOVING], not regularizer.terms[FIXED] and not problem.model.constraints
-    try:
-        separable = CoordinateDescent(regularizer)
-    except Incapable:
-        if moving is None or moving.dual_norm is None or not alone:
-            return None
-        return float(moving.dual_norm(_null_gradient(problem)[1].reshape(regularizer.shape)))
-    if not separable.knows_lambda_max:
+def _from_gradient(problem: Problem) -> float | None:
+    objective, form = problem.objective, problem.regularizer.form
+    if form.unread or not form.is_separable or problem.regularizer.budget_count or form.is_quadratic:
         return None
-    if separable.kinked().all():
-        return separable.lambda_max(*_null_gradient(problem))
-    found = probe(problem, OVERWHELMING).found
-    return separable.lambda_max(found.coefs[0], objective.evaluate(found.coefs, found.intercepts).gradients[0])
+    if form.is_gauge or problem.regularizer.vanishes:
+        z, gradient = np.zeros(form.width), _null_gradient(problem)
+    elif CoordinateDescent.refusal(problem):
+        return None
+    else:
+        found = probe(problem, OVERWHELMING, DEFAULT_TOL / 100).found
+        z, gradient = found.variables[0], objective.evaluate(found.coefs, found.intercepts).gradients[0]
+        if (
+            found.variables.shape[1] != form.width
+            or ((z != 0) & (np.abs(z * problem.scale) < 1e-50 * objective.spread)).any()
+        ):
+            return None  # a ridge only ever approaches 0
+    return threshold(form, z, form.lift(gradient), DEFAULT_TOL * objective.slope * problem.scale)
 
 
-def _null_gradient(problem: Problem) -> tuple[Array, Array]:
-    """Zero coefficients, and the gradient there with the best intercepts."""
-    objective, zero = problem.objective, np.zeros(problem.objective.size)
+def _null_gradient(problem: Problem) -> Array:
+    """The gradient at zero coefficients, with the best intercepts."""
+    objective = problem.objective
     if isinstance(objective, Squares) and objective.is_quadratic:
-        return zero, objective.initial_gradient
-    null = problem.with_model(problem.model.replace(penalty=L1(), constraints=()))
-    found = next(solve_points(null, points_at(null, np.array([OVERWHELMING])), "auto", TOLERANCE / 10))[0]
-    return zero, objective.evaluate(zero[None], found.intercepts).gradients[0]
+        return objective.initial_gradient
+    found = probe(
+        problem.with_model(problem.model.replace(penalty=L1(), constraints=())), OVERWHELMING, DEFAULT_TOL / 100
+    ).found
+    return objective.evaluate(found.coefs, found.intercepts).gradients[0]
 
 
 def _first_guess(problem: Problem) -> float:
@@ -103,7 +108,7 @@ def _first_guess(problem: Problem) -> float:
 def _distance(problem: Problem, one: Probe, other: Probe) -> float:
     """How far apart two fits are, judged by the loss, since the coefficients need not be unique. Noise counts as 0."""
     distance = abs(one.rest - other.rest) / problem.objective.unit
-    return distance if distance > 10 * max(one.found.errors[0], other.found.errors[0], 1e-13) else 0.0
+    return distance if distance > 10 * max(one.found.residuals[0], other.found.residuals[0], 1e-13) else 0.0
 
 
 def _moving_stride(problem: Problem) -> tuple[Probe, Probe] | None:
@@ -160,7 +165,7 @@ def _search(problem: Problem) -> Top:
 def _just_above(problem: Problem, estimate: float, null: Probe) -> float:
     """The estimate is from below, so raise it until the fit has the null fit's zeros."""
     zeros = null.found.coefs == 0
-    if problem.objective.loss.kinks is None and zeros.any():
+    if problem.objective.kind != PIECEWISE_LINEAR and zeros.any():
         for lam in estimate * (1 + np.array([1e-9, 1e-7, 1e-6, 1e-5])):
             if not probe(problem, lam).found.coefs[zeros].any():
                 return float(lam)
@@ -175,13 +180,13 @@ def _close_in(problem: Problem, below: Probe, null: Probe) -> float:
     secant through two fits aims at lambda_max, and the next fit is taken just short of that.
     """
     earlier, upper, aimed = None, null.lam, np.nan
-    noise = (below.spent - null.spent) * max(1e-11, 10 * null.found.errors[0])
+    noise = (below.spent - null.spent) * max(1e-11, 10 * null.found.residuals[0])
     for _ in range(60):
         excess = below.spent - null.spent
         if not excess > 0:
             return upper
         tie = float(np.clip((null.rest - below.rest) / excess, below.lam, upper))
-        if earlier is not None and earlier.spent > below.spent and problem.objective.loss.kinks is None:
+        if earlier is not None and earlier.spent > below.spent and problem.objective.kind != PIECEWISE_LINEAR:
             aim = below.lam + excess * (below.lam - earlier.lam) / (earlier.spent - below.spent)
             if abs(aim - aimed) <= 1e-8 * aim or aim - below.lam <= 1e-6 * aim:
                 return min(aim, upper)

@@ -1,21 +1,23 @@
 """The loss on the data, as a function of the solver's unknowns. This is where the chain rule lives."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from cvxreg.data.rows import Block, Rows
+from cvxreg.forms.loss import SMOOTH, RowLoss, squares
 from cvxreg.parts.losses import Loss
-from cvxreg.solve.curvature import Curvature, QuadraticModel, hessian_sums, scale_in_place
+from cvxreg.solve.curvature import Curvature, hessian_sums, scale_in_place
 from cvxreg.solve.predictor import Predictor
-from cvxreg.solve.records import Batch
-from cvxreg.support.arrays import TINY, Array, flat_index
+from cvxreg.solve.quadratic import QuadraticModel
+from cvxreg.solve.records import Evaluation
+from cvxreg.support.arrays import Array, flat_index
+from cvxreg.support.tolerances import CLOSEST_FIT
 
 T = TypeVar("T")
-CLOSEST_FIT = 1e-4
-"""Residuals are judged against the size of the loss's derivatives, but never less than this share of the initial."""
 
 
 def preset(owner: T, **known: Any) -> T:
@@ -24,15 +26,17 @@ def preset(owner: T, **known: Any) -> T:
     return owner
 
 
-@dataclass
-class Evaluation(Batch):
-    """The loss and its derivatives at some points."""
+@dataclass(frozen=True)
+class LossRows(Block):
+    """A block with its loss, as a function of the solver's predictions: the offset and the level are part of it."""
 
-    values: Array
-    gradients: Array
-    intercept_gradients: Array
-    slopes: Array
-    """The size of the rows' derivatives, which bounds gradient / scale."""
+    _: KW_ONLY
+    loss: RowLoss
+
+
+def loss_on(block: Block) -> RowLoss:
+    """A block's loss. One that holds none is of a sum of squares."""
+    return block.loss if isinstance(block, LossRows) else squares(block.y)
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,24 @@ class Objective:
     row_weight: float
     """What multiplies the weighted sum over rows."""
     total_weight: float
-    start: Array
-    """Intercepts to start from."""
+    level: Array
+    """What the rows' losses add to each output's predictions, so that the intercepts start at 0."""
     spread: float
     """The typical size of a change in the predictions."""
+    sample: RowLoss | None = None
+    """The loss on the rows, or on some of them if they are streamed; None for a sum of squares."""
+    least_curvature: float = 0.0
+    """A lower bound on the Hessian everywhere, as a multiple of its diagonal."""
 
     @property
     def size(self) -> int:
         """The number of coefficients."""
         return self.predictor.size
+
+    @property
+    def kind(self) -> str:
+        """Whether the loss is smooth, piecewise linear or neither."""
+        return SMOOTH if self.sample is None else self.sample.kind
 
     @property
     def is_quadratic(self) -> bool:
@@ -67,6 +80,11 @@ class Objective:
         """The rows, if they are in memory."""
         return self.rows if isinstance(self.rows, Block) else None
 
+    @property
+    def start(self) -> Array:
+        """Intercepts to start from."""
+        return np.zeros(self.predictor.width)
+
     @cached_property
     def scale(self) -> Array:
         """`column_scale` for each flattened entry."""
@@ -74,14 +92,23 @@ class Objective:
 
     @cached_property
     def slope(self) -> float:
-        """The size of the rows' derivatives at the start, from difference quotients so that any loss has one."""
-        squares, value = self.rows.total(partial(_initial_slope, self.loss, self.start, self.spread, self.predictor))
-        return float(self._slopes(squares, self.loss.finish(self.row_weight * value)[1])) or 1.0
+        """The size of the rows' derivatives at the start."""
+        return (
+            float(
+                self._slopes(self.rows.total(partial(_initial_slope, self.spread, self.predictor))[0], self.loss.factor)
+            )
+            or 1.0
+        )
 
     @property
     def unit(self) -> float:
         """The typical size of the loss."""
         return self.slope * self.spread
+
+    @cached_property
+    def has_tails(self) -> bool:
+        """Whether the loss of some row falls for ever, as a likelihood does under separation."""
+        return self.sample is not None and self.sample.margins(self.spread) is not None
 
     def centred_columns(self) -> Array:
         """A dense copy of the columns that theta multiplies, for rows in memory."""
@@ -90,112 +117,114 @@ class Objective:
     def _slopes(self, squares: Any, outer: Any) -> Any:
         return outer * self.row_weight * np.sqrt(self.total_weight * squares)
 
-    def restrict(self, features: Array, previous: Self | None) -> Self:
-        """The loss over some columns. Those of `previous` come first among them."""
+    def floored(self, slopes: Any) -> Any:
+        """What a KKT residual is relative to, where the rows' derivatives have this size."""
+        return np.maximum(slopes, CLOSEST_FIT * self.slope)
+
+    def restrict(self, features: Array, held: Array | None, previous: Self | None) -> Self:
+        """The loss over some columns, with the other coefficients as `held`, or 0. Those of `previous` come first."""
         block = self.rows.collect("A working set")
         X = block.X.columns(features[0 if previous is None else len(previous.column_scale) :])
         X = X if previous is None else previous.rows.collect("").X.beside(X)
-        predictor, scale = self.predictor.restrict(features), self.column_scale[features]
-        smaller = replace(self, rows=replace(block, X=X), predictor=predictor, column_scale=scale)
-        return preset(smaller, slope=self.slope)
+        rows, predictor = replace(block, X=X), self.predictor.restrict(features)
+        if held is not None:
+            held = held.copy()
+            held[flat_index(features, predictor.width)] = 0.0
+            (eta,) = predictions(self.predictor, block, held[None], None)
+            rows = (
+                replace(rows, loss=rows.loss.shifted(eta))
+                if isinstance(rows, LossRows)
+                else replace(rows, y=rows.y - eta)
+            )
+        return preset(
+            replace(self, rows=rows, predictor=predictor, column_scale=self.column_scale[features]), slope=self.slope
+        )
 
     def values(self, coefs: Array, intercepts: Array) -> Array:
         """The loss alone."""
-        sums = self.rows.total(partial(_values, self.loss, self.predictor, coefs, intercepts))[0]
+        sums = self.rows.total(partial(_values, self.predictor, coefs, intercepts))[0]
         return self.loss.finish(self.row_weight * sums)[0]
 
     def evaluate(self, coefs: Array, intercepts: Array) -> Evaluation:
         """The loss and its gradient, in one pass."""
-        return self._finish(*self.rows.total(partial(_pass, self.loss, self.predictor, coefs, intercepts, None)))[0]
+        return Evaluation.join(
+            [self.expand(coef, intercept, None)[0] for coef, intercept in zip(coefs, intercepts, strict=True)]
+        )
 
-    def evaluate_predictions(self, etas: list[Array]) -> Evaluation:
-        """The same from `predictions` of rows in memory, which a working set gets from fewer columns."""
-        return self._finish(*_derivatives(self.loss, self.predictor, etas, None, self.rows.collect("")))[0]
+    def from_derivatives(self, values: Array, derivatives: Array, slopes: Array) -> Evaluation:
+        """The evaluation for these derivatives of the rows in memory, which a working set finds from fewer columns."""
+        X = self.rows.collect("").X
+        return Evaluation(values, *self.predictor.backward(X, derivatives.reshape(-1, X.n)), slopes, derivatives)
 
-    def expand(self, coef: Array, intercept: Array, damping: float) -> tuple[Evaluation, Curvature]:
+    def expand(self, coef: Array, intercept: Array, damping: float | None) -> tuple[Evaluation, Curvature]:
         """The loss, its gradient and its curvature at one point, in one pass.
 
-        `damping` is the share of the secant's curvature given to rows on a straight part of the loss.
+        `damping` is the share of the secant's curvature given to rows on a straight part of the loss. With None the
+        curvature of streamed rows is left out.
         """
-        visit = partial(_pass, self.loss, self.predictor, coef[None], intercept[None], damping)
-        block = self.block
+        visit, block = partial(_pass, self.predictor, coef, intercept, damping or 0.0), self.block
         if block is None:
-            sums = self.rows.total(partial(_summed_pass, visit, self.predictor.width))
-            evaluation, factor = self._finish(*sums[:4])
-            return evaluation, Curvature(self.predictor, None, [each * factor for each in sums[4:]])
-        *first_order, second = visit(block)
-        evaluation, factor = self._finish(*first_order)
+            value, gradient, sums, squared, *second = self.rows.total(
+                partial(_summed_pass, visit, self.predictor.width, damping is not None)
+            )
+        else:
+            value, gradient, sums, squared, first, second = visit(block)
+        value, outer = self.loss.finish(self.row_weight * value)
+        factor, slopes = outer * self.row_weight, np.array([self._slopes(squared, outer)])
+        if block is None:
+            curvature = Curvature(self.predictor, None, [each * factor for each in second])
+            return Evaluation(np.array([value]), gradient * factor, sums * factor, slopes), curvature
+        evaluation = Evaluation(np.array([value]), gradient * factor, sums * factor, slopes, first[None] * factor)
         return evaluation, Curvature(self.predictor, block.X, second * factor)
 
-    def _finish(self, values: Array, gradients: Array, sums: Array, squares: Array) -> tuple[Evaluation, Any]:
-        values, outer = self.loss.finish(self.row_weight * values)
-        factor = np.reshape(outer * self.row_weight, (-1, 1))
-        gradients *= factor
-        slopes = np.maximum(self._slopes(squares, outer), CLOSEST_FIT * self.slope)
-        return Evaluation(values, gradients, sums * factor, slopes), factor[0, 0]
-
-    def residuals(self, imbalance: Array, evaluation: Evaluation) -> Array:
+    def residuals(self, unbalanced: Array, evaluation: Evaluation) -> Array:
         """The largest violation of stationarity at each point, free of units."""
-        worst = np.maximum((np.abs(imbalance) / self.scale).max(1), np.abs(evaluation.intercept_gradients).max(1))
-        return worst / evaluation.slopes
+        worst = np.maximum((np.abs(unbalanced) / self.scale).max(1), np.abs(evaluation.intercept_gradients).max(1))
+        return worst / self.floored(evaluation.slopes)
 
     def model(
-        self, curvature: Curvature, centre: Array, gradient: Array, accuracy: float, provisional: bool = False
+        self, curvature: Curvature, centre: Array, gradient: Array, accuracy: float, **options: Any
     ) -> QuadraticModel:
         """A quadratic model in this objective's units."""
-        return QuadraticModel(curvature, centre, gradient, self.scale, self.slope, self.spread, accuracy, provisional)
+        return QuadraticModel(curvature, centre, gradient, self.scale, self.slope, self.spread, accuracy, **options)
 
 
-def predictions(predictor: Predictor, block: Block, coefs: Array, intercepts: Array) -> list[Array]:
-    """For each point, the linear predictor with the offset, in the shape that the loss takes."""
-    eta = predictor.forward(block.X, coefs, intercepts).reshape(len(coefs), *predictor.outputs, -1)
-    return [block.with_offset(each.T) for each in eta]
+def predictions(predictor: Predictor, block: Block, coefs: Array, intercepts: Array | None) -> list[Array]:
+    """For each point, the solver's predictions in the shape that the loss takes."""
+    return [
+        each.T for each in predictor.forward(block.X, coefs, intercepts).reshape(len(coefs), *predictor.outputs, -1)
+    ]
 
 
-def _values(loss: Loss, predictor: Predictor, coefs: Array, intercepts: Array, block: Block) -> tuple[Array]:
+def _values(predictor: Predictor, coefs: Array, intercepts: Array, block: Block) -> tuple[Array]:
     etas = predictions(predictor, block, coefs, intercepts)
-    return (np.array([block.weigh(loss.value(eta, block.y)).sum() for eta in etas]),)
+    return (np.array([block.weigh(loss_on(block).values(eta)).sum() for eta in etas]),)
 
 
-def _pass(
-    loss: Loss, predictor: Predictor, coefs: Array, intercepts: Array, damping: float | None, block: Block
-) -> tuple[Any, ...]:
-    return _derivatives(loss, predictor, predictions(predictor, block, coefs, intercepts), damping, block)
+@np.errstate(all="ignore")  # a step that overflows is rejected by the line search
+def _pass(predictor: Predictor, coef: Array, intercept: Array, damping: float, block: Block) -> tuple[Any, ...]:
+    """A block's weighted sums of loss, gradients and squared derivatives, and its rows' weighted derivatives."""
+    value, first, second = loss_on(block).jet(predictions(predictor, block, coef[None], intercept[None])[0], damping)
+    weighted = block.weigh(first).T.reshape(predictor.width, -1)
+    gradient, sums = predictor.backward(block.X, weighted)
+    return block.weigh(value).sum(), gradient, sums, np.vdot(weighted, first.T), weighted, block.weigh(second)
 
 
-def _derivatives(
-    loss: Loss, predictor: Predictor, etas: list[Array], damping: float | None, block: Block
-) -> tuple[Any, ...]:
-    """A block's weighted sums of loss, gradients and squared derivatives, and with `damping` its second derivatives."""
-    values, squares, firsts = [], [], []
-    with np.errstate(all="ignore"):  # a step that overflows is rejected by the line search
-        for eta in etas:
-            first, second = loss.derivatives(eta, block.y)
-            firsts.append(block.weigh(first).T.reshape(predictor.width, -1))
-            values.append(block.weigh(loss.value(eta, block.y)).sum())
-            squares.append(np.vdot(firsts[-1], first.T))
-        gradients, sums = predictor.backward(block.X, firsts[0] if len(firsts) == 1 else np.concatenate(firsts))
-    if damping is None:
-        return np.array(values), gradients, sums, np.array(squares)
-    second = second if np.ndim(second) else np.full(block.X.n, second)
-    if damping and loss.of_residual and second.shape == eta.shape:
-        second = np.maximum(second, damping * np.abs(first) / (np.abs(eta.T - block.y.T).T + TINY) * (second == 0))
-    return np.array(values), gradients, sums, np.array(squares), block.weigh(second)
+def _summed_pass(visit: Callable[[Block], Any], width: int, hessian: bool, block: Block) -> tuple[Any, ...]:
+    *sums, _, second = visit(block)
+    return (*sums, *(hessian_sums(block.X, second, width) if hessian else ()))
 
 
-def _summed_pass(visit: Any, width: int, block: Block) -> tuple[Any, ...]:
-    *sums, second = visit(block)
-    return (*sums, *hessian_sums(block.X, second, width))
-
-
-def _initial_slope(loss: Loss, start: Array, spread: float, predictor: Predictor, block: Block) -> tuple[float, float]:
-    eta = block.with_offset(np.tile(start, (block.X.n, 1)).reshape(-1, *predictor.outputs))
-    step = np.zeros(predictor.outputs)
+@np.errstate(all="ignore")
+def _initial_slope(spread: float, predictor: Predictor, block: Block) -> tuple[float]:
+    """From difference quotients where the loss has no derivative."""
+    loss, eta, step = loss_on(block), np.zeros((block.X.n, *predictor.outputs)), np.zeros(predictor.outputs)
+    if loss.kind == SMOOTH and (rise := np.nan_to_num(loss.jet(eta)[1], posinf=0.0, neginf=0.0)).any():
+        return (np.vdot(block.weigh(rise), rise) / predictor.width,)
     step.flat[0] = 0.1 * spread
-    with np.errstate(all="ignore"):
-        left, middle, right = (loss.value(eta + side * step, block.y) for side in (-1, 0, 1))
-        rise = np.nan_to_num(np.maximum(np.abs(right - middle), np.abs(middle - left)) / step.flat[0], posinf=0.0)
-    return block.weigh(rise) @ rise, block.weigh(middle).sum()
+    left, middle, right = (loss.values(eta + side * step) for side in (-1, 0, 1))
+    rise = np.nan_to_num(np.maximum(np.abs(right - middle), np.abs(middle - left)) / step.flat[0], posinf=0.0)
+    return (block.weigh(rise) @ rise,)
 
 
 @dataclass(frozen=True)
@@ -206,13 +235,11 @@ class Squares(Objective):
     """The centred and weighted X'X on the raw columns, if it is known."""
     pull: Array | None = None
     """Likewise X'y, as (K, p)."""
-    delicate: bool = False
-    """Whether the Gram matrix is too ill-conditioned to be trusted without the rows."""
 
     @cached_property
     def slope(self) -> float:
-        squares = self.total_weight * self.spread**2 * self.predictor.width
-        return float(self._slopes(squares, self.loss.finish(self.row_weight * squares / 2)[1]))
+        squared = self.total_weight * self.spread**2
+        return float(self._slopes(squared, self.loss.finish(self.row_weight * squared * self.predictor.width / 2)[1]))
 
     @cached_property
     def factor(self) -> float:
@@ -223,7 +250,7 @@ class Squares(Objective):
     def initial_gradient(self) -> Array:
         """The gradient at theta = 0."""
         if self.pull is None:
-            return self.from_predictions(np.zeros(self.rows.collect("").y.shape)).gradients[0]
+            return self._at(np.zeros(self.rows.collect("").y.shape)).gradients[0]
         return (self.pull * (self.predictor.gain * -self.factor)).T.ravel()
 
     @cached_property
@@ -238,24 +265,26 @@ class Squares(Objective):
             preset(curvature, dense=dense if width == 1 else np.kron(dense, np.eye(width)))
         return curvature
 
-    def restrict(self, features: Array, previous: Self | None) -> Self:
-        smaller = super().restrict(features, previous)
-        gradient = self.initial_gradient[flat_index(features, self.predictor.width)]
-        smaller = preset(replace(smaller, gram=None, pull=None), initial_gradient=gradient)
+    def restrict(self, features: Array, held: Array | None, previous: Self | None) -> Self:
+        smaller = preset(replace(super().restrict(features, held, previous), gram=None, pull=None), slope=self.slope)
+        if held is None:
+            preset(smaller, initial_gradient=self.initial_gradient[flat_index(features, self.predictor.width)])
         if previous is not None:
             preset(smaller, curvature=previous.curvature.grown(smaller.predictor, smaller.rows.collect("").X))
         return smaller
 
-    def evaluate(self, coefs: Array, intercepts: Array) -> Evaluation:
-        return self.from_predictions(self.predictor.forward(self.rows.collect("").X, coefs, None))
+    def evaluate(self, coefs: Array, intercepts: Array | None = None) -> Evaluation:
+        return self._at(self.predictor.forward(self.rows.collect("").X, coefs, None))
 
-    def from_predictions(self, eta: Array) -> Evaluation:
+    def _at(self, eta: Array) -> Evaluation:
         """The evaluation at predictions of shape (L * K, n), which are overwritten."""
         block = self.rows.collect("")
         errors = eta.reshape(-1, block.y.size)
         errors -= block.y.T.ravel()
-        rows = errors.reshape(-1, block.X.n)
+        rows = errors.reshape(len(errors), -1, block.X.n)
         weighted = rows if block.weight is None else rows * block.weight
-        squares = np.einsum("ij,ij->i", weighted.reshape(errors.shape), errors)
-        gradients, sums = self.predictor.backward(block.X, weighted)
-        return self._finish(squares / 2, gradients, 0 * sums, squares)[0]
+        squared = np.einsum("ij,ij->i", weighted.reshape(errors.shape), errors)
+        values, outer = self.loss.finish(self.row_weight * squared / 2)
+        weighted *= np.reshape(outer * self.row_weight, (-1, 1, 1))
+        gradients, sums = self.predictor.backward(block.X, weighted.reshape(-1, block.X.n))
+        return Evaluation(values, gradients, 0 * sums, self._slopes(squared, outer), weighted)

@@ -11,6 +11,7 @@ from cvxreg.cones.program import ZERO, Cones, Entries, Program
 from cvxreg.data.design import Design
 from cvxreg.support.arrays import Array, Shape
 from cvxreg.support.memory import require_memory
+from cvxreg.support.tolerances import DEPENDENT, EPS
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Predictor:
     centre: Array
     gain: Array
     """Undoes `standardize`, and is 0 for a column that the intercept makes redundant."""
+    distance: Array
+    """Each column's mean over its deviation, if it is centred."""
 
     @cached_property
     def width(self) -> int:
@@ -34,9 +37,14 @@ class Predictor:
         """The number of coefficients."""
         return len(self.gain) * self.width
 
+    @property
+    def noise(self) -> Array:
+        """Each centred column's relative error. One that lay far from 0 has lost digits."""
+        return np.maximum(DEPENDENT, 4 * EPS * np.abs(self.distance))
+
     def restrict(self, features: Array) -> "Predictor":
         """The map for some columns."""
-        return replace(self, centre=self.centre[features], gain=self.gain[features])
+        return replace(self, centre=self.centre[features], gain=self.gain[features], distance=self.distance[features])
 
     def raw_slopes(self, coefs: Array) -> Array:
         """Flattened thetas (L, d) as slopes on the raw columns, one row per point and output: (L * K, p)."""

@@ -1,4 +1,4 @@
-"""A model on its data, and the map from solutions back to the user's units."""
+"""A model on its data, as the routes see it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,17 +7,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxreg.data.dataset import Dataset
-from cvxreg.data.factor import factor, uncentre
+from cvxreg.data.factor import Factor, uncentre
 from cvxreg.data.moments import Moments, measure
 from cvxreg.data.rows import Rows
-from cvxreg.parts.declare import box_of, pin_constant_columns
+from cvxreg.forms.form import MOVING
+from cvxreg.parts.declare import pin_constant_columns
 from cvxreg.parts.penalties import Budget
 from cvxreg.parts.specification import Specification
 from cvxreg.results.fit import Context
 from cvxreg.solve.objective import Objective
 from cvxreg.solve.records import Points
 from cvxreg.solve.regularizer import Regularizer
-from cvxreg.support.arrays import EPS, RANK_TOLERANCE, Array, by_row
+from cvxreg.solve.scaling import Scaling
+from cvxreg.support.arrays import Array, by_row, flat_index, max_by, quotient
 
 MOST_GRAM_COLUMNS = 2500
 
@@ -33,9 +35,10 @@ class Problem:
     moments: Moments
     objective: Objective
     regularizer: Regularizer
-    level: Array
-    """What was subtracted from y."""
+    scaling: Scaling
     compressed: bool
+    whole: "Problem | None" = None
+    """The problem of which this is some columns or one output."""
 
     @cached_property
     def context(self) -> Context:
@@ -50,36 +53,62 @@ class Problem:
         """The moments with their Gram matrix, at the cost of a pass if `set_up` left it out."""
         return self.moments if self.moments.gram is not None else measure(self.rows, gram=True)
 
-    def may_escape(self, points: Points) -> bool:
-        """Whether the loss has flat tails, and the regularizer is not known to keep the fit off them."""
-        no_events = self.model.intercept and not self.moments.mean[self.data.columns.count]
-        return self.objective.loss.escapes is not None and (no_events or not self.regularizer.held(points).all())
-
     def with_model(self, model: Specification) -> "Problem":
         """The same loss and data under other penalties and constraints."""
-        return replace(self, model=model, regularizer=regularizer_of(model, self.data, self.moments))
+        return replace(
+            self, model=model, regularizer=regularizer_of(model, self.data, self.moments, self.regularizer.reads)
+        )
 
-    def user_coefs(self, thetas: Array) -> Array:
-        """Flattened thetas as coefficients in the user's units, exactly on any bound that they reach."""
-        regularizer = self.regularizer
-        coefs = thetas if regularizer.units is None else thetas / regularizer.units
-        if regularizer.constraints:
-            lower, upper = box_of(regularizer.constraints, regularizer.shape)
-            for limit in (lower, upper):
-                coefs = np.where(np.abs(coefs - limit) <= 8 * EPS * np.abs(coefs), limit, coefs)
-            coefs = coefs.clip(lower, upper)
-        coefs += 0.0  # no negative zeros
-        return coefs.reshape(len(coefs), *regularizer.shape)
+    def restrict(self, features: Array, held: Array | None, previous: "Problem | None") -> "Problem":
+        """On some columns, with the form's other variables as `held`, or 0. Those of `previous` come first."""
+        coefs = None if held is None else self.regularizer.form.coefs(held)
+        objective = self.objective.restrict(features, coefs, previous and previous.objective)
+        regularizer = self.regularizer.restrict(flat_index(features, objective.predictor.width), held)
+        return replace(self, objective=objective, regularizer=regularizer, whole=self.whole or self)
 
-    def user_intercepts(self, coefs: Array, intercepts: Array) -> Array:
-        """Intercepts on the user's own columns, for coefficients in the user's units."""
-        if not self.model.intercept:
-            return np.zeros((len(coefs), *self.data.outputs))
-        mean = self.moments.mean[: self.data.columns.count]
-        result = intercepts + self.level - (coefs @ mean[:, None] if coefs.ndim == 2 else mean @ coefs)
-        if self.model.loss.shift_invariant:
-            result -= result.mean(1, keepdims=True)
-        return result.reshape(len(coefs), *self.data.outputs)
+    def may_escape(self, points: Points) -> bool:
+        """Whether the loss has flat tails, and the regularizer is not known to keep the fit off them."""
+        if self.objective.sample is None:
+            return False
+        no_events = self.model.intercept and not self.moments.mean[self.data.columns.count]
+        return (no_events or not self.regularizer.held(points).all()) and self.objective.has_tails
+
+    @cached_property
+    def scale(self) -> Array:
+        """The size of each variable's column. A part's own variable takes it from the rows that it shares."""
+        form = self.regularizer.form
+        scale = form.lift(self.objective.scale)
+        if form.is_anchored:
+            return scale
+        entries = sp.coo_array(sp.vstack([abs(term.map.matrix) for term in form.terms]))
+        for _ in range(5):
+            reach = max_by(entries.row, entries.data * quotient(1.0, scale)[entries.col], entries.shape[0])
+            sizes = max_by(entries.col, reach[entries.row] / entries.data, form.width)
+            scale = np.where(scale > 0, scale, quotient(1.0, sizes))
+        return np.where(scale > 0, scale, self.objective.scale.min())
+
+    @cached_property
+    def natural(self) -> Array:
+        """The loss's typical curvature in each variable. For a sum of squares it is the Hessian's diagonal."""
+        return self.scale**2 * (self.objective.slope / self.objective.spread)
+
+    def resolution(self, z: Array) -> Array:
+        """For each variable, the size of the point's largest: as it stands or by its effect, whichever is less."""
+        sizes, scale = np.abs(z), self.scale
+        effect = (sizes * scale).max(1, keepdims=True)
+        result = np.minimum(sizes.max(1, keepdims=True), effect / scale)
+        return result if effect.all() else np.where(effect > 0, result, self.objective.spread / scale)
+
+    @cached_property
+    def resting(self) -> Array:
+        """Where to start: each variable at the kink nearest to 0 at which its table is least, or else within its bounds."""
+        form = self.regularizer.form
+        edges, zero = form.entrywise.edges, np.zeros(form.width)
+        if not (np.isfinite(edges) & (edges != 0)).any():
+            return zero
+        table = form.entrywise.at(np.append(np.zeros(MOVING), np.ones(len(form.constants) - MOVING)))
+        far = table.prox(zero, zero, np.full(form.width, 1e100))
+        return np.where(far.across == np.inf, far.point, zero.clip(edges[:, 0], edges[:, -1]))
 
     @cached_property
     def root(self) -> Array | None:
@@ -87,27 +116,37 @@ class Problem:
         p, count, block = self.data.columns.count, self.moments.count, self.objective.block
         if self.data.is_signal or min(p, count) > MOST_GRAM_COLUMNS:
             return None
-        predictor = self.objective.predictor
         if block is not None and (self.compressed or count < p):
             return self.objective.centred_columns() if block.X.is_full else None
-        moments = self.gram_moments
-        return uncentre(factor(moments, self.rows)[0], moments, self.model.intercept)[:, :p] * predictor.gain
+        return (
+            uncentre(self._factor.root(), self.gram_moments, self.model.intercept)[:, :p]
+            * self.objective.predictor.gain
+        )
+
+    @cached_property
+    def _factor(self) -> Factor:
+        return Factor(self.gram_moments, self.rows)
 
     @cached_property
     def singular_values(self) -> Array | None:
-        """The nonzero ones of `root`, with its columns scaled to equal size and the largest value to 1."""
+        """Those of `root` that are not only rounding, with its columns scaled to equal size and the largest value to 1."""
         if self.root is None:
             return None
-        values = np.linalg.svd(self.root / self.objective.column_scale, compute_uv=False)
-        return values[values > RANK_TOLERANCE * values[0]] / (values[0] or 1.0)
+        norms, noise = np.linalg.norm(self.root, axis=0), self.objective.predictor.noise
+        values = np.linalg.svd(self.root * quotient(1.0, norms * noise), compute_uv=False)
+        return values[values > 1] / (values[0] or 1.0)
 
     @cached_property
     def _well_conditioned(self) -> bool:
         """A quick test on tall data, which usually spares the singular values."""
         p = self.data.columns.count
-        if p >= self.moments.count or p > MOST_GRAM_COLUMNS or self.moments.constant[:p].any():
+        if p >= self.moments.count or p > MOST_GRAM_COLUMNS:
             return False
-        return not factor(self.gram_moments, self.rows)[1]
+        return (
+            (self.objective.least_curvature or self._factor.least_eigenvalue(p))
+            > 1e-6
+            >= self.objective.predictor.noise.max() * 1e3
+        )
 
     @property
     def least_singular_value(self) -> float:
@@ -122,14 +161,14 @@ class Problem:
         return None if self.singular_values is None else len(self.singular_values) + self.model.intercept
 
 
-def regularizer_of(model: Specification, data: Dataset, moments: Moments) -> Regularizer:
-    """The model's penalties and constraints, bound to the columns and in the units that `standardize` gives."""
+def regularizer_of(model: Specification, data: Dataset, moments: Moments | None, reads: bool) -> Regularizer:
+    """The model's penalties and constraints, bound to the columns; and given the moments, in the units of `standardize`."""
     columns = data.columns
     moving, fixed = model.terms
     terms = [term and term.bind(columns) for term in (fixed, moving, *(each.penalty for each in model.budgets))]
     constraints = [each.bind(columns) for each in model.constraints if not isinstance(each, Budget)]
     units = None
-    if model.standardize:
+    if model.standardize and moments is not None:
         deviation = moments.deviation[: columns.count]
         units = np.broadcast_to(
             by_row(np.where(deviation > 0, deviation, 1.0), np.empty(data.shape)), data.shape
@@ -139,4 +178,4 @@ def regularizer_of(model: Specification, data: Dataset, moments: Moments) -> Reg
             constraints += [pin] * bool(model.intercept)
             if not model.intercept or np.isfinite(pin.lower[pin.lower != 0]).any():
                 terms = [term and term.of(sp.diags_array(np.sign(deviation))) for term in terms]
-    return Regularizer(data.shape, tuple(terms), tuple(constraints), units)
+    return Regularizer(data.shape, tuple(terms), tuple(constraints), units, reads)

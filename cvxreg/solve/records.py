@@ -1,10 +1,11 @@
 """What passes between the stages of a solve. Everything is a batch, with one row per point of a path."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from cvxreg.forms.form import BUDGETS, MOVING
 from cvxreg.support.arrays import Array
 
 
@@ -17,55 +18,96 @@ class Batch:
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
 
+    def one(self, index: int) -> Self:
+        """A batch of that point alone."""
+        return self if len(self) == 1 else self[index : index + 1]
+
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         """The batches one after another."""
         if len(parts) == 1:
             return parts[0]
-        columns = [[getattr(part, each.name) for part in parts] for each in fields(cls)]  # type: ignore[arg-type]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(None if any(v is None for v in column) else np.concatenate(column) for column in columns))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Points(Batch):
     """Where to solve: lambda, and each budget's t."""
 
     lams: Array
     budgets: Array
 
-    def one(self, index: int) -> "Points":
-        """A batch of that point alone."""
-        return self[index : index + 1]
+    def strengths(self, multipliers: Array) -> Array:
+        """The factor on each role in the Lagrangian."""
+        strengths = np.ones((len(self.lams), BUDGETS + multipliers.shape[1]))
+        strengths[:, MOVING], strengths[:, BUDGETS:] = self.lams, multipliers
+        return strengths
 
 
-@dataclass
-class Found(Batch):
-    """Solutions, in the units that the penalties see, with what their solver can tell about them.
+@dataclass(frozen=True)
+class Evaluation(Batch):
+    """The loss and its derivatives."""
 
-    The fields from `values` on are arrays that later stages fill in.
-    """
+    values: Array
+    gradients: Array
+    intercept_gradients: Array
+    slopes: Array
+    """The size of the rows' derivatives, which bounds gradient / scale."""
+    derivatives: Any = None
+    """Those derivatives, (K, n) for each point, if the rows are in memory. They give the gradient in other columns."""
 
-    coefs: Array
-    """Flattened row by row."""
+    @classmethod
+    def of_values(cls, values: Array) -> "Evaluation":
+        """For a method that has tested stationarity itself."""
+        none = np.zeros((len(values), 0))
+        return cls(values, none, none, np.ones(len(values)))
+
+
+@dataclass(frozen=True)
+class Candidate(Batch):
+    """What an engine offers: a point and its duals."""
+
+    variables: Array
+    """Those of the form; or with a `kkt`, the coefficients."""
     multipliers: Array
-    errors: Array
-    """The relative error in the conditions that only the inner solver can check, such as feasibility."""
-    polished: Array
-    subgradients: Array | None = None
-    """An element of the subdifferential of the penalties and constraints."""
-    variables: Array | None = None
-    """The inner solver's own variables, if they are not the coefficients."""
-    values: Any = None
-    """The values of the fixed penalty, the moving penalty and each budget's penalty."""
     duals: Any = None
-    """For each point, the tuple of the other constraints' duals."""
+    """Those of `Form.others`, side by side. A separable form needs none."""
     intercepts: Any = None
     """On the centred columns."""
-    slopes: Array | None = None
-    """For a loss with kinks, the derivative that each row takes at the optimum."""
-    losses: Any = None
-    residuals: Any = None
-    gaps: Any = None
+    kkt: Any = None
+    """For a method that does not go by the form: the KKT residual, recomputed on its own statement of the problem."""
+    subgradients: Any = None
+    """With a `kkt` for only a model of the loss: what balanced the model's gradient."""
+    constraint_duals: Any = None
+    """With a `kkt`: for each point, the tuple that `Fit.duals` shows."""
+    snapped: Any = None
+    """With a `kkt`: whether the kinks that the method knows of were made exact."""
+    values: Any = None
+    """Each role's value, if the pass that gave the `kkt` found them too."""
+
+
+@dataclass(frozen=True)
+class Solution(Batch):
+    """Candidates after `certify`, which alone makes these. Only those that `passed` become fits."""
+
+    coefs: Array
+    """Flattened row by row, in the units that the penalties see."""
+    variables: Any
+    """Those of the candidate."""
+    intercepts: Array
+    multipliers: Array
+    losses: Array
+    values: Array
+    """Each role's value."""
+    residuals: Array
+    gaps: Array
+    polished: Array
+    passed: Array
+    slopes: Array
+    constraint_duals: Any = None
+    derivatives: Any = None
+    """As in `Evaluation`, but after the Newton step, which removes the rounding of the coefficients from them."""
 
 
 def objects(items: list[Any]) -> Array:

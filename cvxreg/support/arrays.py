@@ -5,17 +5,13 @@ from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 Matrix: TypeAlias = Any
 """A NumPy array or a SciPy sparse array."""
-
-EPS = float(np.finfo(float).eps)
-TINY = 1e-300
-RANK_TOLERANCE = 1e-12
-"""Columns of equal size count as dependent below this singular value."""
 
 
 def by_row(values: Array, like: Any) -> Array:
@@ -28,6 +24,11 @@ def flat_index(rows: Array, width: int) -> Array:
     return rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
 
 
+def on_each_output(D: Matrix, shape: Shape) -> Matrix:
+    """The map that applies D to the rows of a coefficient matrix, on its flattened entries."""
+    return D if len(shape) == 1 else sp.kron(D, sp.eye_array(shape[1]), format="csr")
+
+
 def max_by(index: Array, values: Array, size: int) -> Array:
     """The largest of the nonnegative `values` for each index, and 0 where an index does not occur."""
     result = np.zeros(size)
@@ -38,6 +39,17 @@ def max_by(index: Array, values: Array, size: int) -> Array:
 def sum_by(index: Array, values: Array, size: int) -> Array:
     """The sum of `values` for each index."""
     return np.bincount(index, values, size).astype(float, copy=False)
+
+
+def ranges(starts: Array, sizes: Array) -> Array:
+    """The runs of consecutive integers with these starts and sizes, one after another."""
+    ends = np.cumsum(sizes)
+    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + sizes, sizes)
+
+
+def quotient(top: Any, bottom: Array, by_zero: float = 0.0) -> Array:
+    """top / bottom for a bottom >= 0. Where that is 0 it is `by_zero`, and 0 if the top is 0 too."""
+    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1.0), np.where(top != 0, by_zero, 0.0))
 
 
 def soft_threshold(values: Array, threshold: Array | float) -> Array:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 
 import cvxreg as cr
-from cvxreg.solve.kinked.screen import Screen
+from cvxreg.solve.outer.screening.screen import Screen
 from tests.support import PENALTIES, assert_matches_declaration, correlated, make_data
 
 

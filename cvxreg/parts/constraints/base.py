@@ -12,9 +12,8 @@ from cvxreg.errors import InfeasibleError, InputError
 from cvxreg.parts.base import Part
 from cvxreg.parts.checks import checked_constraints
 from cvxreg.parts.penalties.norms import flatten
-from cvxreg.parts.penalties.structure import on_each_output
 from cvxreg.support.arguments import brief, matrix, numbers
-from cvxreg.support.arrays import Array, Matrix, Shape
+from cvxreg.support.arrays import Array, Matrix, Shape, on_each_output
 from cvxreg.support.latex import latex_number, latex_text
 
 

@@ -33,7 +33,7 @@ class NonCrossing(Constraint):
         self._set(at=copy.deepcopy(self.at))
 
     def require_fit_for(self, loss: Any) -> None:
-        if loss.kinks is None or loss.quantile_levels is None or not loss.outputs(np.zeros(1)):
+        if loss.quantile_levels is None or not loss.outputs(np.zeros(1)):
             raise InputError(
                 f"NonCrossing orders the levels of a quantile loss, but the loss is {loss!r}. "
                 "Use a list of levels, as in QuantileLoss([0.1, 0.5, 0.9])."

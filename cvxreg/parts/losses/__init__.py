@@ -1,6 +1,6 @@
 """Losses: how far predictions are from y. They never see X."""
 
-from cvxreg.parts.losses.base import Kinks, Loss
+from cvxreg.parts.losses.base import Loss
 from cvxreg.parts.losses.custom import CustomLoss
 from cvxreg.parts.losses.families import GammaLoss, NegativeBinomialLoss, TweedieLoss
 from cvxreg.parts.losses.likelihood import LogisticLoss, MultinomialLoss, PoissonLoss
@@ -13,7 +13,6 @@ __all__ = [
     "GammaLoss",
     "HingeLoss",
     "HuberLoss",
-    "Kinks",
     "LogisticLoss",
     "Loss",
     "MultinomialLoss",

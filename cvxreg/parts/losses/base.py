@@ -1,12 +1,14 @@
-"""The base class of losses, and what a loss may state to be solved faster."""
+"""The base class of losses."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import cvxpy as cp
 import numpy as np
 
+from cvxreg.cones.compile import in_cvxpy
 from cvxreg.errors import InputError
+from cvxreg.forms.loss import RowLoss, Unread, read_loss
 from cvxreg.parts.base import Part
 from cvxreg.parts.checks import checked_loss
 from cvxreg.support.arguments import brief, number
@@ -14,49 +16,12 @@ from cvxreg.support.arrays import Array
 from cvxreg.support.latex import latex_text
 
 
-class Kinks(NamedTuple):
-    """A piecewise-linear loss: slope `below` up to the `knot`, where it is 0, and slope `above` after it.
-
-    Each broadcasts to the shape of the predictions.
-    """
-
-    knot: Array
-    below: Array
-    above: Array
-
-
-@dataclass(frozen=True)
-class Coupled:
-    """Each row's K x K second derivatives in O(K) numbers: `diagonal` on the diagonal, and -left_k right_l off it."""
-
-    diagonal: Array
-    left: Array
-    right: Array
-    ndim = 3
-
-    def __getitem__(self, index: tuple[slice, int, int]) -> Array:
-        rows, k, m = index
-        return self.diagonal[rows, k] if k == m else -self.left[rows, k] * self.right[rows, m]
-
-    def __mul__(self, weights: Any) -> "Coupled":
-        weights = np.reshape(weights, (-1, 1))
-        return Coupled(self.diagonal * weights, self.left * weights, self.right)
-
-    def times(self, moves: Array) -> Array:
-        """Each row's matrix times that row of `moves`."""
-        products = self.right * moves
-        return self.diagonal * moves - self.left * (products.sum(1, keepdims=True) - products)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Loss(Part):
     """A convex function of the predictions. A subclass needs only `expr`.
 
-    It may also define these methods on NumPy arrays, which select faster routes:
-
-    - `value(prediction, y)`: the loss of each row.
-    - `derivatives(prediction, y)`: its first and second derivatives in the prediction, for Newton's method.
-    - `kinks(y)`: the `Kinks` of a piecewise-linear loss, for row screening.
+    cvxreg reads the expression, and takes derivatives and knots from it. For an expression that it cannot read, a
+    subclass may add `derivatives(prediction, y)`: the first and second derivatives in the prediction, in NumPy.
 
     `reduction` is "mean" for the weighted mean over rows or "sum" for their weighted sum. `c * loss` sets `factor`.
     """
@@ -66,14 +31,15 @@ class Loss(Part):
     factor: float = 1.0
 
     _shortcuts = (
-        *("value", "derivatives", "kinks", "outer", "total", "escapes"),
-        *("is_squares", "of_residual", "floor", "shift_invariant", "quantile_levels", "log_normalizer"),
+        *("derivatives", "value", "on", "outer", "total"),
+        *("is_squares", "of_residual", "shift_invariant", "quantile_levels", "log_normalizer"),
         *("saturated", "variance"),
     )
     __array_ufunc__ = None
 
     derivatives: ClassVar[Any] = None
-    kinks: ClassVar[Any] = None
+    link: ClassVar[Any] = None
+    """`link(mean)`: the inverse of `mean`, for a generalized linear model."""
     quantile_levels: ClassVar[Any] = None
     """`quantile_levels()`: the level that each output estimates, which gives standard errors and intervals."""
     log_normalizer: ClassVar[Any] = None
@@ -84,14 +50,10 @@ class Loss(Part):
     """`variance(mean)`: that of y over its dispersion, if it has one, which `log_normalizer` then takes too."""
     outer: ClassVar[Any] = None
     """`outer(m)`: the value and slope of an increasing function that is applied to the reduced loss m."""
-    escapes: ClassVar[Any] = None
-    """`escapes(direction, y)`: margins that are all >= 0 when no row's loss ever rises along that direction."""
     is_squares: ClassVar[bool] = False
     """Whether each row's loss is half its squared residual."""
     of_residual: ClassVar[bool] = False
     """Whether the loss depends on y - prediction alone."""
-    floor: ClassVar[float | None] = None
-    """A lower bound on the loss of any row."""
     classifies: ClassVar[bool] = False
     binary: ClassVar[bool] = False
     """Whether it takes exactly two classes."""
@@ -108,9 +70,30 @@ class Loss(Part):
         """The loss of each row as a CVXPY expression."""
         raise NotImplementedError(f"{type(self).__name__} must define expr(self, prediction, y).")
 
+    def on(self, y: Array, *, reads: bool = True, compare: bool = True) -> RowLoss:
+        """The loss of these rows as a function of their predictions. Unless it `reads`, a user's is left to CVXPY."""
+        with in_cvxpy():
+            prediction = cp.Variable((len(y), *self.outputs(y)))
+            rows = checked_loss(self, self.expr, prediction, y)
+            found: Any = ("all of it, as this solver does not read",)
+            if reads or self.is_built_in:
+                found = read_loss(prediction, rows, compare=compare and not self.is_built_in)
+        if isinstance(found, RowLoss):
+            return found
+
+        def values(eta: Array) -> Array:
+            prediction.save_value(eta)
+            return np.reshape(rows.value, len(y))
+
+        return Unread(prediction.shape, values, self.derivatives and (lambda eta: self.derivatives(eta, y)), found)
+
     def value(self, prediction: Array, y: Array) -> Array:
-        """The loss of each row."""
-        return np.reshape(self.expr(cp.Constant(prediction), y).value, len(y))
+        """The loss of each row. For many predictions, call `on` once."""
+        return self.on(y, compare=False).values(prediction)
+
+    def slopes(self, prediction: Array, y: Array) -> tuple[Array, Any]:
+        """The first and second derivatives of each row's loss, if it is smooth."""
+        return self.on(y, compare=False).jet(prediction)[1:]
 
     def total(self, prediction: cp.Expression, y: Array, weights: Array) -> cp.Expression:
         """The rows' losses, summed with the given weights."""
@@ -146,44 +129,6 @@ class Loss(Part):
     def plain(self) -> Self:
         """This loss as a mean over the rows, and without its multiple."""
         return self._with(reduction="mean", factor=1.0)
-
-    def start(self, mean: Array, spread: float) -> tuple[Array, float]:
-        """A rough constant prediction and the typical size of a change in it, from the mean and spread of y."""
-        return (mean, spread) if self.of_residual else (np.zeros_like(mean), 1.0)
-
-    def fitted_to(self, y: Array) -> Self:
-        """This loss, with what can be learned about a user's formula from a sample of y, and checked on it."""
-        if type(self).value is not Loss.value or y.ndim > 1:
-            return self
-        self.total(cp.Variable(len(y)), y, np.ones(len(y)))
-        spread = float(y.std()) or float(np.abs(y).max()) or 1.0
-        wobble = np.random.default_rng(0).uniform(-1, 1, len(y))
-        with np.errstate(all="ignore"):
-            near, moved = (self.value(y + spread * (wobble + by), y + spread * by) for by in (0, 1))
-            of_residual = bool(np.isfinite(near).all() and np.abs(near - moved).max() <= 1e-9 * np.abs(near).max())
-            if self.derivatives is not None:
-                self._check_derivatives(y + spread * wobble if of_residual else wobble, y, spread if of_residual else 1)
-            falling = any((self._never_rises(side, y) & self._falls(side, y)).any() for side in (1, -1))
-        return self._with(of_residual=of_residual, escapes=self._margins if falling and not of_residual else None)
-
-    def _falls(self, side: int, y: Array) -> Array:
-        return self.value(np.full(len(y), 20.0 * side), y) < self.value(np.full(len(y), 10.0 * side), y)
-
-    def _never_rises(self, side: int, y: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self.value(np.full(len(y), 1e12 * side), y) <= self.value(np.full(len(y), 10.0 * side), y)
-
-    def _margins(self, direction: cp.Expression, y: Array) -> cp.Expression:
-        return cp.hstack([cp.multiply(-side * ~self._never_rises(side, y), direction) for side in (1, -1)])
-
-    def _check_derivatives(self, at: Array, y: Array, spread: float) -> None:
-        """A convex function's slope lies between its difference quotients on either side."""
-        step = 1e-4 * spread
-        left, middle, right = (self.value(at + by, y) for by in (-step, 0, step))
-        slope = self.derivatives(at, y)[0] * step
-        noise = 1e-6 * np.abs(slope) + 1e-11 * np.abs(middle) + 1e-14 * np.abs(at * slope / step)
-        if (slope < middle - left - noise).any() or (slope > right - middle + noise).any():
-            raise InputError(f"The derivatives of {self!r} do not match its expression. Correct them or omit them.")
 
     def find_classes(self, labels: Array, levels: list[Any] | None = None) -> Array | None:
         """The classes among the labels: in the order of a categorical's `levels`, or else sorted.

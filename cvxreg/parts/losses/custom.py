@@ -16,7 +16,7 @@ class CustomLoss(Loss):
     """`fn(prediction, y)` returns a convex CVXPY expression with one entry per row.
 
     `derivatives(prediction, y)`, on NumPy arrays, returns its first and second derivatives in the prediction.
-    With them the loss is solved by Newton's method. They are compared with `fn` before each fit.
+    They are needed only where cvxreg cannot read `fn`, and are then compared with it before each fit.
     """
 
     def __init__(

@@ -9,7 +9,7 @@ from scipy.special import entr, expit, gammaln, logit, softmax
 
 from cvxreg.data.inputs import holds_numbers
 from cvxreg.errors import InputError
-from cvxreg.parts.losses.base import Coupled, Loss, TwoClassLoss
+from cvxreg.parts.losses.base import Loss, TwoClassLoss
 from cvxreg.support.arrays import Array
 
 
@@ -24,22 +24,10 @@ class LogisticLoss(TwoClassLoss):
     y may also hold proportions from 0 to 1, with each row's number of trials as its weight.
     """
 
-    floor = 0.0
-
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
         if not _has_fractions(y):
             return cp.logistic(cp.multiply(1 - 2 * y, prediction))
         return cp.multiply(y, cp.logistic(-prediction)) + cp.multiply(1 - y, cp.logistic(prediction))
-
-    def value(self, prediction: Array, y: Array) -> Array:
-        return np.log1p(np.exp(-np.abs(prediction))) + (np.maximum(prediction, 0) - y * prediction)
-
-    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
-        # Neither probability is taken as 1 less the other, so each keeps its digits when it is tiny.
-        odds = np.exp(prediction.clip(-700, 700))
-        failure = 1 / (1 + odds)
-        success = odds * failure
-        return (1 - y) * success - y * failure, success * failure
 
     def log_normalizer(self, y: Array) -> Array:
         return np.zeros(len(y))
@@ -47,16 +35,11 @@ class LogisticLoss(TwoClassLoss):
     def saturated(self, y: Array) -> Array:
         return entr(y) + entr(1 - y)
 
-    def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
-        if not _has_fractions(y):
-            return cp.multiply(2 * y - 1, direction)
-        return cp.hstack([cp.multiply(y > 0, direction), cp.multiply(y < 1, -direction)])
-
     def mean(self, prediction: Array) -> Array:
         return expit(prediction)
 
-    def start(self, mean: Array, spread: float) -> tuple[Array, float]:
-        return logit(mean), 1.0
+    def link(self, mean: Array) -> Array:
+        return logit(mean)
 
     def find_classes(self, labels: Array, levels: list[Any] | None = None) -> Array | None:
         numeric = levels is None and labels.ndim == 1 and holds_numbers(labels)
@@ -83,32 +66,18 @@ class MultinomialLoss(Loss):
     """The negative log-likelihood of K classes. Every class has coefficients, and the intercepts sum to 0."""
 
     classifies = shift_invariant = True
-    floor = 0.0
 
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
         return cp.log_sum_exp(prediction, axis=1) - cp.sum(cp.multiply(y, prediction), axis=1)
 
-    def value(self, prediction: Array, y: Array) -> Array:
-        moved = prediction - prediction.max(1, keepdims=True)
-        return np.log(np.exp(moved).sum(1)) - (y * moved).sum(1)
-
-    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Coupled]:
-        # 1 - p is taken as the sum of the other classes' chances, which keeps its digits when it is tiny.
-        chance = self.mean(prediction).T
-        others = (1 - np.eye(len(chance))) @ chance
-        return np.where(y.T > 0, -others, chance).T, Coupled((chance * others).T, chance.T, chance.T)
-
     def log_normalizer(self, y: Array) -> Array:
         return np.zeros(len(y))
-
-    def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
-        return direction[np.arange(len(y)).repeat(y.shape[1]), y.argmax(1).repeat(y.shape[1])] - cp.vec(direction, "C")
 
     def mean(self, prediction: Array) -> Array:
         return softmax(prediction, axis=-1)
 
-    def start(self, mean: Array, spread: float) -> tuple[Array, float]:
-        return np.log(mean) - np.log(mean).mean(), 1.0
+    def link(self, mean: Array) -> Array:
+        return np.log(mean)
 
     def find_classes(self, labels: Array, levels: list[Any] | None = None) -> Array:
         classes = super().find_classes(labels, levels)
@@ -132,6 +101,9 @@ class LogLinkLoss(Loss):
         with np.errstate(over="ignore"):
             return np.exp(prediction)
 
+    def link(self, mean: Array) -> Array:
+        return np.log(mean)
+
     def encode(self, y: Array, classes: Array | None) -> Array:
         if (super().encode(y, classes) < 0).any():
             row = int((y < 0).argmax())
@@ -146,24 +118,11 @@ class PoissonLoss(LogLinkLoss):
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
         return cp.exp(prediction) - cp.multiply(y, prediction)
 
-    def value(self, prediction: Array, y: Array) -> Array:
-        return self.mean(prediction) - y * prediction
-
-    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
-        rate = self.mean(prediction)
-        return rate - y, rate
-
     def log_normalizer(self, y: Array) -> Array:
         return gammaln(y + 1)
 
     def saturated(self, y: Array) -> Array:
         return y + entr(y)
-
-    def escapes(self, direction: cp.Expression, y: Array) -> cp.Expression:
-        return cp.hstack([-direction, cp.multiply(y > 0, direction)])
-
-    def start(self, mean: Array, spread: float) -> tuple[Array, float]:
-        return np.log(np.where(mean > 0, mean, 1.0)), 1.0
 
     def latex(self) -> str:
         return r"\left[e^{\eta_i} - y_i \eta_i\right]"

@@ -7,14 +7,8 @@ import cvxpy as cp
 import numpy as np
 
 from cvxreg.errors import InputError
-from cvxreg.parts.losses.base import Kinks, Loss, TwoClassLoss, level
+from cvxreg.parts.losses.base import Loss, TwoClassLoss, level
 from cvxreg.support.arrays import Array
-
-
-def _kinked_value(kinks: Kinks, prediction: Array) -> Array:
-    past = prediction - kinks.knot
-    each = np.maximum(kinks.below * past, kinks.above * past)
-    return each if each.ndim == 1 else each.sum(1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +18,6 @@ class QuantileLoss(Loss):
     tau: Any = 0.5
 
     of_residual = True
-    floor = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -33,16 +26,10 @@ class QuantileLoss(Loss):
             raise InputError(f"tau is {list(self.tau)}, but must hold at least one level, and none twice.")
 
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
-        knot, below, above = (np.broadcast_to(each, prediction.shape) for each in self.kinks(y))
-        each = cp.maximum(cp.multiply(below, prediction - knot), cp.multiply(above, prediction - knot))
+        tau = np.broadcast_to(self.tau, prediction.shape) if np.ndim(self.tau) else self.tau
+        past = prediction - (np.broadcast_to(y.reshape(len(y), -1), prediction.shape) if np.ndim(self.tau) else y)
+        each = cp.maximum(cp.multiply(-tau, past), cp.multiply(1 - tau, past))
         return each if each.ndim == 1 else cp.sum(each, axis=1)
-
-    def value(self, prediction: Array, y: Array) -> Array:
-        return _kinked_value(self.kinks(y), prediction)
-
-    def kinks(self, y: Array) -> Kinks:
-        tau = np.array(self.tau)
-        return Kinks(y.reshape(len(y), -1) if tau.ndim else y, -tau, 1 - tau)
 
     def quantile_levels(self) -> Array:
         return np.atleast_1d(self.tau)
@@ -66,16 +53,8 @@ class HingeLoss(TwoClassLoss):
     `predict` returns the score eta, whose sign gives the class.
     """
 
-    floor = 0.0
-
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
         return cp.pos(1 - cp.multiply(y, prediction))
-
-    def value(self, prediction: Array, y: Array) -> Array:
-        return _kinked_value(self.kinks(y), prediction)
-
-    def kinks(self, y: Array) -> Kinks:
-        return Kinks(y, np.minimum(-y, 0), np.maximum(-y, 0))
 
     def encode(self, y: Array, classes: Array | None) -> Array:
         return 2 * super().encode(y, classes) - 1

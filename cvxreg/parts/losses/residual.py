@@ -1,15 +1,18 @@
 """Smooth losses of the residual."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from cvxreg.errors import InputError
+from cvxreg.forms.loss import RowLoss, squares
 from cvxreg.parts.losses.base import Loss, level
 from cvxreg.support.arguments import number
-from cvxreg.support.arrays import TINY, Array, by_row
+from cvxreg.support.arrays import Array, by_row
 from cvxreg.support.latex import latex_number
+from cvxreg.support.tolerances import TINY
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,21 +20,17 @@ class SquaredLoss(Loss):
     """Half the squared residual, so RSS / (2n) in all. A y with K columns gives (p, K) coefficients."""
 
     is_squares = of_residual = True
-    floor = 0.0
 
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
-        squares = cp.square(y - prediction) / 2
-        return squares if y.ndim == 1 else cp.sum(squares, axis=1)
+        each = cp.square(y - prediction) / 2
+        return each if y.ndim == 1 else cp.sum(each, axis=1)
 
     def total(self, prediction: cp.Expression, y: Array, weights: Array) -> cp.Expression:
         return cp.sum_squares(cp.multiply(by_row(np.sqrt(weights), y), y - prediction)) / 2
 
-    def value(self, prediction: Array, y: Array) -> Array:
-        squares = 0.5 * (y - prediction) ** 2
-        return squares if y.ndim == 1 else squares.sum(1)
-
-    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
-        return prediction - y, np.ones(len(y))
+    def on(self, y: Array, **options: Any) -> RowLoss:
+        """Given directly, since building the expression takes as long as a small fit."""
+        return squares(y)
 
     def encode(self, y: Array, classes: Array | None) -> Array:
         return y
@@ -65,7 +64,6 @@ class HuberLoss(Loss):
     delta: float = 1.345
 
     of_residual = True
-    floor = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,15 +72,6 @@ class HuberLoss(Loss):
 
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
         return cp.huber(y - prediction, self.delta) / 2
-
-    def value(self, prediction: Array, y: Array) -> Array:
-        size = np.abs(y - prediction)
-        inside = np.minimum(size, self.delta)
-        return inside * (size - inside / 2)
-
-    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
-        error = prediction - y
-        return error.clip(-self.delta, self.delta), (np.abs(error) <= self.delta).astype(float)
 
     def latex(self) -> str:
         return rf"H_{{{latex_number(self.delta)}}}(y_i - \eta_i)"
@@ -95,7 +84,6 @@ class ExpectileLoss(Loss):
     tau: float = 0.5
 
     of_residual = True
-    floor = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,13 +91,6 @@ class ExpectileLoss(Loss):
 
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
         return self.tau * cp.square(cp.pos(y - prediction)) + (1 - self.tau) * cp.square(cp.neg(y - prediction))
-
-    def value(self, prediction: Array, y: Array) -> Array:
-        return np.abs(self.tau - (y < prediction)) * (y - prediction) ** 2
-
-    def derivatives(self, prediction: Array, y: Array) -> tuple[Array, Array]:
-        curvature = 2 * np.abs(self.tau - (y < prediction))
-        return curvature * (prediction - y), curvature
 
     def latex(self) -> str:
         return rf"\lvert {self.tau:g} - 1[y_i < \eta_i] \rvert \, (y_i - \eta_i)^2"

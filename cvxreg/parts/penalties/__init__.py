@@ -7,7 +7,6 @@ from cvxreg.parts.penalties.differences import TotalVariation
 from cvxreg.parts.penalties.groups import GroupL2, LatentGroupL2, RowL2
 from cvxreg.parts.penalties.norms import L1, L2, LInf, Nuclear, SortedL1
 from cvxreg.parts.penalties.quadratic import L2Squared, Quadratic
-from cvxreg.parts.penalties.structure import Groups, Structure
 
 __all__ = [
     "L1",
@@ -16,7 +15,6 @@ __all__ = [
     "CustomPenalty",
     "Fixed",
     "GroupL2",
-    "Groups",
     "L2Squared",
     "LInf",
     "LatentGroupL2",
@@ -25,6 +23,5 @@ __all__ = [
     "Quadratic",
     "RowL2",
     "SortedL1",
-    "Structure",
     "TotalVariation",
 ]

@@ -1,4 +1,4 @@
-"""Sums, multiples and maps of penalties. Each derives its capabilities from those of its parts."""
+"""Sums, multiples and maps of penalties."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -7,14 +7,16 @@ from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from cvxreg.cones.compile import Declared
 from cvxreg.data.columns import Columns, private_columns
 from cvxreg.errors import InputError
-from cvxreg.parts.penalties.base import Evaluator, Penalty, Prox, Split
-from cvxreg.parts.penalties.structure import Structure, on_each_output
+from cvxreg.forms.form import FIXED, Form
+from cvxreg.forms.maps import Selection, simplest
+from cvxreg.parts.penalties.base import Evaluator, Penalty, Split
 from cvxreg.support.arguments import brief, matrix, number
-from cvxreg.support.arrays import Array, Shape, flat_index
+from cvxreg.support.arrays import Array, Shape, flat_index, on_each_output
 from cvxreg.support.latex import latex_number
 
 
@@ -33,40 +35,15 @@ class Sum(Penalty):
     def nonnegative(self) -> bool:  # type: ignore[override]
         return all(term.nonnegative for term in self.terms)
 
-    @property
-    def isotropic(self) -> bool:  # type: ignore[override]
-        return all(term.isotropic for term in self.terms)
-
     def declare(self, b: cp.Expression) -> Declared:
         expressions, constraints = zip(*(term.declare(b) for term in self.terms), strict=True)
         return sum(expressions[1:], expressions[0]), sum(constraints, [])
 
-    def structure(self, shape: Shape) -> Structure | None:
-        return _total([term.structure(shape) for term in self.terms], shape)
+    def form(self, shape: Shape) -> Form:
+        return Form.join(prod(shape), 1, [(term.form(shape), FIXED, None) for term in self.terms])
 
-    def proximal(self, shape: Shape) -> Prox | None:
-        """Chains one term's prox with a uniform ridge, and with a uniform L1 if the term `keeps_order`."""
-        structures = [None if term.keeps_order else term.structure(shape) for term in self.terms]
-        if (whole := _total(structures, shape)) is not None and whole.has_prox:
-            return whole.prox
-        uniform = [s is not None and s.is_entrywise and np.ndim(s.l1) == np.ndim(s.l2) == 0 for s in structures]
-        if uniform.count(False) != 1:
-            return None
-        main = self.terms[uniform.index(False)]
-        rest = _total([each for each, flag in zip(structures, uniform, strict=True) if flag], shape)
-        prox = main.proximal(shape)
-        if prox is None or rest is None or (rest.l1 and not main.keeps_order):
-            return None
-        l1 = Structure(rest.size, rest.l1)
-
-        def chained(v: Array, step: float) -> Array:
-            shrink = 1 / (1 + 2 * step * rest.l2)
-            return l1.prox(prox(v * shrink if rest.l2 else v, step * shrink), step * shrink)
-
-        return chained
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        each = [term.evaluator(shape) for term in self.terms]
+    def evaluator(self, shape: Shape, *, strict: bool = False) -> Evaluator:
+        each = [term.evaluator(shape, strict=strict) for term in self.terms]
         return lambda coef: sum(evaluate(coef) for evaluate in each)
 
     def bind(self, columns: Columns) -> Self:
@@ -75,9 +52,6 @@ class Sum(Penalty):
     def split(self) -> Split:
         moving, fixed = zip(*(term.split() for term in self.terms), strict=True)
         return add_up(moving), add_up(fixed)
-
-    def summands(self) -> list[tuple[float, Penalty]]:
-        return [each for term in self.terms for each in term.summands()]
 
     def column_groups(self) -> dict[Hashable, Array]:
         return next(filter(None, (term.column_groups() for term in self.terms)), {})
@@ -97,13 +71,6 @@ def add_up(terms: Any) -> Penalty | None:
     return sum(term for term in terms if term is not None) or None
 
 
-def _total(structures: list[Structure | None], shape: Shape) -> Structure | None:
-    total: Structure | None = Structure(prod(shape))
-    for each in structures:
-        total = None if total is None or each is None else total.plus(each)
-    return total
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Wrapper(Penalty):
     """A penalty built on one other, to which it defers unless it says otherwise."""
@@ -121,14 +88,8 @@ class Wrapper(Penalty):
     def declare(self, b: cp.Expression) -> Declared:
         return self.penalty.declare(b)
 
-    def structure(self, shape: Shape) -> Structure | None:
-        return self.penalty.structure(shape)
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        return self.penalty.proximal(shape)
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        return self.penalty.evaluator(shape)
+    def form(self, shape: Shape) -> Form:
+        return self.penalty.form(shape)
 
     def bind(self, columns: Columns) -> Self:
         return self._with(penalty=self.penalty.bind(columns))
@@ -168,37 +129,12 @@ class Scaled(Wrapper):
             raise InputError(f"A negative multiple ({self.strength}) of {self.penalty!r} is not convex. Use one >= 0.")
         self._set(strength=float(self.strength))
 
-    @property
-    def keeps_order(self) -> bool:  # type: ignore[override]
-        return self.penalty.keeps_order
-
-    @property
-    def isotropic(self) -> bool:  # type: ignore[override]
-        return self.penalty.isotropic
-
-    @property
-    def dual_norm(self) -> Any:  # type: ignore[override]
-        inner = self.penalty.dual_norm
-        return None if inner is None or not self.strength else lambda g: inner(g) / self.strength
-
     def declare(self, b: cp.Expression) -> Declared:
         expression, constraints = self.penalty.declare(b)
         return self.strength * expression, constraints
 
-    def structure(self, shape: Shape) -> Structure | None:
-        inner = self.penalty.structure(shape)
-        return inner and inner.times(self.strength)
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        prox = self.penalty.proximal(shape)
-        return prox and (lambda v, step: prox(v, step * self.strength))
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        evaluate = self.penalty.evaluator(shape)
-        return lambda coef: self.strength * evaluate(coef)
-
-    def summands(self) -> list[tuple[float, Penalty]]:
-        return [(self.strength * strength, each) for strength, each in self.penalty.summands()]
+    def form(self, shape: Shape) -> Form:
+        return self.penalty.form(shape).times(self.strength)
 
     def latex(self, b: str) -> str:
         inner = self.penalty.latex(b)
@@ -231,21 +167,14 @@ class On(Wrapper):
     def declare(self, b: cp.Expression) -> Declared:
         return self.penalty.declare(b[self.columns])
 
-    def structure(self, shape: Shape) -> Structure | None:
-        inner = self.penalty.structure(self._inner(shape))
-        return inner and inner.embed(flat_index(self.columns, prod(shape[1:])), prod(shape))
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        prox = self.penalty.proximal(self._inner(shape))
-        return prox and (lambda v, step: self._placed(prox(v[self.columns], step), v.copy()))
+    def form(self, shape: Shape) -> Form:
+        return self.penalty.form(self._inner(shape)).after(
+            Selection.of(flat_index(self.columns, prod(shape[1:])), prod(shape))
+        )
 
     def _placed(self, part: Array, whole: Array) -> Array:
         whole[self.columns] = part
         return whole
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        evaluate = self.penalty.evaluator(self._inner(shape))
-        return lambda coef: evaluate(coef[self.columns])
 
     def column_groups(self) -> dict[Hashable, Array]:
         return {label: self.columns[places] for label, places in self.penalty.column_groups().items()}
@@ -280,16 +209,9 @@ class Of(Wrapper):
     def declare(self, b: cp.Expression) -> Declared:
         return self.penalty.declare(self.D @ b)
 
-    def structure(self, shape: Shape) -> Structure | None:
-        inner = self.penalty.structure(self._inner(shape))
-        return inner and inner.compose(on_each_output(self.D, shape))
-
-    def proximal(self, shape: Shape) -> Prox | None:
-        return Penalty.proximal(self, shape)
-
-    def evaluator(self, shape: Shape) -> Evaluator:
-        evaluate = self.penalty.evaluator(self._inner(shape))
-        return lambda coef: evaluate(self.D @ coef)
+    def form(self, shape: Shape) -> Form:
+        D = sp.csr_array(on_each_output(self.D, shape), copy=True)
+        return self.penalty.form(self._inner(shape)).after(simplest(D, np.zeros(D.shape[0])))
 
     def column_groups(self) -> dict[Hashable, Array]:
         """Empty, because any inner groups are of D @ b."""

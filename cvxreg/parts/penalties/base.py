@@ -1,23 +1,30 @@
-"""The base class of penalties, what a penalty may state to be solved faster, and budgets."""
+"""The base class of penalties, and budgets."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from types import NoneType
 from typing import Any, ClassVar, Self, TypeAlias
 
 import cvxpy as cp
+import numpy as np
 
 from cvxreg.cones.checked import minimize_auxiliary
-from cvxreg.cones.compile import Declared, compile_function, numeric
+from cvxreg.cones.compile import Declared, compile_function, in_cvxpy, numeric
 from cvxreg.data.columns import Columns
-from cvxreg.errors import InputError
+from cvxreg.errors import InputError, SolverError
+from cvxreg.forms.atoms.given import Given
+from cvxreg.forms.form import Form
+from cvxreg.forms.maps import Selection
+from cvxreg.forms.read import read
 from cvxreg.parts.base import Part
 from cvxreg.parts.checks import checked_penalty
-from cvxreg.parts.penalties.structure import Structure
 from cvxreg.support.arguments import number, numbers
 from cvxreg.support.arrays import Array, Shape
 from cvxreg.support.latex import latex_number, latex_text
 
-Prox: TypeAlias = Callable[[Array, float], Array]
+MOST_CACHED = 100_000
 Evaluator: TypeAlias = Callable[[Array], float]
 Split: TypeAlias = "tuple[Penalty | None, Penalty | None]"
 
@@ -25,35 +32,20 @@ Split: TypeAlias = "tuple[Penalty | None, Penalty | None]"
 class Penalty(Part):
     """A convex function of the coefficients b, of shape (p,) or (p, K). A subclass needs only `expr`.
 
-    It may also define these methods, which select faster routes:
-
-    - `prox(v, step)`: the NumPy array b that minimises `step * penalty(b) + |b - v|^2 / 2`.
-    - `value(b)`: the penalty of a NumPy array.
-    - `dual_norm(g)`: if the penalty is a norm, its dual norm, which gives lambda_max and a duality gap.
-    - `structure(shape)`: its `Structure`, if it is made of absolute values, squares and group norms.
+    cvxreg reads the expression, and solves by what it finds there. For an expression that it cannot read, a subclass
+    may add `prox(v, step)`: the NumPy array b that minimises `step * penalty(b) + |b - v|^2 / 2`.
     """
 
-    _shortcuts = ("prox", "value", "dual_norm", "structure", "proximal", "keeps_order", "isotropic", "audit")
+    _shortcuts = ("prox", "form", "nonnegative")
     __array_ufunc__ = None
 
     prox: ClassVar[Any] = None
-    value: ClassVar[Any] = None
-    dual_norm: ClassVar[Any] = None
-    audit: ClassVar[Any] = None
-    """`audit(v, b, step, l1, l2)`: a one-pass test of the prox chained with an elastic net, as in `taut_string`."""
-    keeps_order: ClassVar[bool] = False
-    """Whether soft-thresholding after `prox` gives the exact prox of this penalty plus a multiple of `L1()`."""
-    isotropic: ClassVar[Any] = False
-    """Whether rotating the columns of X leaves it unchanged, so that the solution lies in X's row space."""
     nonnegative: ClassVar[bool] = False
+    """Whether it is known never to be negative, so that a negative budget is a mistake."""
 
     def expr(self, b: cp.Expression) -> Any:
         """A convex scalar CVXPY expression; or `(expression, constraints)` if it makes variables of its own."""
         raise NotImplementedError(f"{type(self).__name__} must define expr(self, b).")
-
-    def structure(self, shape: Shape) -> Structure | None:
-        """The penalty's algebraic form on coefficients of this shape, if it has one."""
-        return None
 
     def bind(self, columns: Columns) -> Self:
         """This penalty with column names resolved to positions, and sizes checked."""
@@ -67,32 +59,54 @@ class Penalty(Part):
         """The checked result of `expr`."""
         return checked_penalty(self, self.expr, b)
 
-    def proximal(self, shape: Shape) -> Prox | None:
-        """The proximal operator on coefficients of this shape, where an exact one is known."""
-        if self.prox is not None:
-            return self.prox
-        structure = self.structure(shape)
-        return structure.prox if structure is not None and structure.has_prox else None
+    def form(self, shape: Shape) -> Form:
+        """What the expression is read as, on coefficients of this shape."""
+        settings = tuple(vars(self).items())
+        if (
+            self.is_built_in
+            and prod(shape) <= MOST_CACHED
+            and all(type(value) in (int, NoneType) for _, value in settings)
+        ):
+            return _cached_form(type(self), settings, shape)
+        return self._read(shape)
 
-    def evaluator(self, shape: Shape) -> Evaluator:
-        """A function that gives the value at many coefficient arrays, with any set-up done once."""
-        if self.value is not None:
-            return self.value
-        if (structure := self.structure(shape)) is not None and not len(structure.latent):
-            return structure.value
+    def _read(self, shape: Shape) -> Form:
+        with in_cvxpy():
+            b = cp.Variable(shape)
+            form = read(b, *self.declare(b), compare=not self.is_built_in)
+        if not form.unread or self.prox is None:
+            return form
+        evaluate, size = self.evaluator(shape, strict=True), prod(shape)
+
+        def prox(v: Array, step: float) -> Array:
+            if (x := np.asarray(self.prox(v.reshape(shape), step), float)).shape != shape:
+                raise InputError(f"The prox of {self!r} returned shape {x.shape}, but must return {shape}.")
+            return x.ravel()
+
+        atom = Given(np.array([size]), np.ones(1), lambda x: evaluate(x.reshape(shape)), prox, repr(self))
+        return Form.of(atom, Selection.of(np.arange(size), size))
+
+    def evaluator(self, shape: Shape, *, strict: bool = False) -> Evaluator:
+        """The value by CVXPY, with the set-up done once. If `strict`, it is infinite outside the penalty's constraints."""
         b = cp.Variable(shape)
-        if (evaluate := numeric(self.declare(b)[0], b)) is not None:
+        expression, constraints = self.declare(b)
+        if not (strict and constraints) and (evaluate := numeric(expression, b)) is not None:
             return evaluate
         program = compile_function(self.declare, shape).program
-        return lambda coef: program.value(minimize_auxiliary(program, coef.ravel()))
+
+        def least(coef: Array) -> float:
+            try:
+                return program.value(minimize_auxiliary(program, coef.ravel()))
+            except SolverError:
+                if strict:
+                    return np.inf
+                raise
+
+        return least
 
     def split(self) -> Split:
         """The terms that lambda scales, and the `Fixed` ones."""
         return self, None
-
-    def summands(self) -> list[tuple[float, "Penalty"]]:
-        """This penalty as a sum of multiples."""
-        return [(1.0, self)]
 
     def column_groups(self) -> dict[Hashable, Array]:
         """Once bound, the columns of each labelled group, from the first term that has groups."""
@@ -142,6 +156,12 @@ class Penalty(Part):
 
     def __ge__(self, t: float) -> "Budget":
         raise InputError("A lower limit on a penalty is not a convex constraint. Only `penalty <= t` is.")
+
+
+@lru_cache(64)
+def _cached_form(kind: type[Penalty], settings: tuple[tuple[str, Any], ...], shape: Shape) -> Form:
+    """A built-in without array arguments has the same form at every fit."""
+    return kind(**dict(settings))._read(shape)
 
 
 def _algebra() -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
@@ -15,9 +15,21 @@ from cvxreg.data.columns import Columns, private_columns
 from cvxreg.errors import InputError
 from cvxreg.parts.penalties.base import Penalty
 from cvxreg.parts.penalties.norms import Weighted, flatten
-from cvxreg.parts.penalties.structure import Groups, Structure
 from cvxreg.support.arguments import brief, numbers
 from cvxreg.support.arrays import Array, Shape, flat_index
+
+
+class Groups(NamedTuple):
+    """Weighted groups of entries: their members one group after another, and each group's size and weight."""
+
+    members: Array
+    sizes: Array
+    weights: Array
+
+    @property
+    def starts(self) -> Array:
+        """Where each group begins in `members`."""
+        return np.cumsum(self.sizes) - self.sizes
 
 
 def resolve_groups(groups: Any, columns: Columns) -> dict[Hashable, Array]:
@@ -88,8 +100,6 @@ class Grouped(Penalty):
     groups: Any = None
     weights: Any = None
 
-    nonnegative = True
-
     def __post_init__(self) -> None:
         self._set(groups=_private(self.groups))
         if isinstance(self.weights, str):
@@ -131,11 +141,10 @@ class GroupL2(Grouped):
     order); with a formula it defaults to the terms. `weights` is one per group, a dict by label, or "sqrt_size".
     """
 
+    nonnegative = True
+
     def expr(self, b: cp.Expression) -> cp.Expression:
         return sum_of_norms(flatten(b), self.entries(b.shape))
-
-    def structure(self, shape: Shape) -> Structure:
-        return Structure(prod(shape), groups=self.entries(shape))
 
     def latex(self, b: str) -> str:
         return rf"\textstyle\sum_g w_g \lVert {{{b}}}_g \rVert_2"
@@ -146,6 +155,8 @@ class LatentGroupL2(Grouped):
 
     The support is a union of groups, and `Fit.latent` holds the v_g. The arguments are as for `GroupL2`.
     """
+
+    nonnegative = True
 
     def bind(self, columns: Columns) -> Self:
         bound = super().bind(columns)
@@ -166,9 +177,6 @@ class LatentGroupL2(Grouped):
     def expr(self, b: cp.Expression) -> Declared:
         return self._over(cp.Variable(len(self.entries(b.shape).members)), flatten(b), b.shape)
 
-    def structure(self, shape: Shape) -> Structure:
-        return Structure(prod(shape), latent=self.entries(shape))
-
     def latent_parts(self, coef: Array) -> Iterator[Array]:
         groups, d = self.entries(coef.shape), coef.size
         both = compile_function(lambda x: self._over(x[d:], x[:d], coef.shape), (d + len(groups.members),))
@@ -185,17 +193,14 @@ class LatentGroupL2(Grouped):
 class RowL2(Weighted):
     """The sum over columns j of w_j |B[j, :]|_2, which keeps or drops a column for all K outputs together."""
 
+    nonnegative = True
+
     def _rows(self, shape: Shape) -> Groups:
         weights = np.broadcast_to(self.entry_weights(shape[:1]), shape[0])
         return Groups(np.arange(prod(shape)), np.full(shape[0], prod(shape[1:])), weights)
 
     def expr(self, b: cp.Expression) -> cp.Expression:
         return sum_of_norms(flatten(b), self._rows(b.shape))
-
-    def structure(self, shape: Shape) -> Structure:
-        if prod(shape[1:]) == 1:
-            return Structure(shape[0], l1=self.entry_weights(shape[:1]))
-        return Structure(prod(shape), groups=self._rows(shape))
 
     def latex(self, b: str) -> str:
         return rf"\textstyle\sum_j \lVert {{{b}}}_{{j\cdot}} \rVert_2"

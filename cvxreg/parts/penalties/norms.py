@@ -1,7 +1,6 @@
 """Norms of all the coefficients."""
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any, Self
 
 import cvxpy as cp
@@ -11,10 +10,8 @@ from scipy.special import ndtri
 from cvxreg.data.columns import Columns, PerColumn, per_column, per_entry
 from cvxreg.errors import InputError
 from cvxreg.parts.penalties.base import Penalty
-from cvxreg.parts.penalties.structure import Groups, Structure
 from cvxreg.support.arguments import numbers
 from cvxreg.support.arrays import Array, Shape
-from cvxreg.support.memory import require_memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,8 +19,6 @@ class Weighted(Penalty):
     """A sum over the entries, with a weight for each column."""
 
     weights: PerColumn = None
-
-    nonnegative = True
 
     def __post_init__(self) -> None:
         if self.weights is not None:
@@ -42,12 +37,11 @@ class Weighted(Penalty):
 class L1(Weighted):
     """The sum of w_j |b_j|. `weights` holds one per column, or maps names to weights; the default is 1."""
 
+    nonnegative = True
+
     def expr(self, b: cp.Expression) -> cp.Expression:
         flat = flatten(b)
         return cp.norm1(flat) if self.weights is None else self.entry_weights(b.shape) @ cp.abs(flat)
-
-    def structure(self, shape: Shape) -> Structure:
-        return Structure(prod(shape), l1=self.entry_weights(shape))
 
     def latex(self, b: str) -> str:
         return rf"\lVert {b} \rVert_1" if self.weights is None else rf"\lVert w \circ {b} \rVert_1"
@@ -56,14 +50,10 @@ class L1(Weighted):
 class L2(Penalty):
     """The Euclidean norm, not squared; for a matrix, the Frobenius norm."""
 
-    nonnegative = isotropic = True
+    nonnegative = True
 
     def expr(self, b: cp.Expression) -> cp.Expression:
         return cp.norm2(flatten(b))
-
-    def structure(self, shape: Shape) -> Structure:
-        size = prod(shape)
-        return Structure(size, groups=Groups(np.arange(size), np.array([size]), np.ones(1)))
 
     def latex(self, b: str) -> str:
         return rf"\lVert {b} \rVert_2"
@@ -76,17 +66,6 @@ class LInf(Penalty):
 
     def expr(self, b: cp.Expression) -> cp.Expression:
         return cp.norm_inf(flatten(b))
-
-    def value(self, b: Array) -> float:
-        return float(np.abs(b).max())
-
-    def dual_norm(self, g: Array) -> float:
-        return float(np.abs(g).sum())
-
-    def prox(self, v: Array, step: float) -> Array:
-        sizes = -np.sort(-np.abs(v), axis=None)
-        cap = max(((sizes.cumsum() - step) / np.arange(1, v.size + 1)).max(), 0.0)
-        return v.clip(-cap, cap)
 
     def latex(self, b: str) -> str:
         return rf"\lVert {b} \rVert_\infty"
@@ -101,7 +80,7 @@ class SortedL1(Penalty):
 
     weights: Any = None
 
-    nonnegative = keeps_order = True
+    nonnegative = True
 
     def __post_init__(self) -> None:
         if self.weights is not None:
@@ -117,22 +96,7 @@ class SortedL1(Penalty):
         return self.weights
 
     def expr(self, b: cp.Expression) -> cp.Expression:
-        require_memory(1500 * b.size * len(np.unique(self._sequence(b.size))), "SortedL1 as a cone program")
         return cp.dotsort(cp.abs(flatten(b)), self._sequence(b.size))
-
-    def value(self, b: Array) -> float:
-        return float(np.sort(np.abs(b), axis=None)[::-1] @ self._sequence(b.size))
-
-    def dual_norm(self, g: Array) -> float:
-        return float((np.sort(np.abs(g), axis=None)[::-1].cumsum() / self._sequence(g.size).cumsum()).max())
-
-    def prox(self, v: Array, step: float) -> Array:
-        from scipy.optimize import isotonic_regression  # slow to import
-
-        sizes = np.abs(v).ravel()
-        order = np.argsort(-sizes)
-        sizes[order] = isotonic_regression(sizes[order] - step * self._sequence(v.size), increasing=False).x
-        return np.sign(v) * np.maximum(sizes, 0).reshape(v.shape)
 
     def latex(self, b: str) -> str:
         return rf"\textstyle\sum_k w_k \lvert {b} \rvert_{{(k)}}"
@@ -141,23 +105,10 @@ class SortedL1(Penalty):
 class Nuclear(Penalty):
     """The sum of the singular values of a coefficient matrix, which favours low rank. For a vector it is `L2`."""
 
-    nonnegative = isotropic = True
+    nonnegative = True
 
     def expr(self, b: cp.Expression) -> cp.Expression:
         return cp.normNuc(b) if b.ndim == 2 else cp.norm2(b)
-
-    def structure(self, shape: Shape) -> Structure | None:
-        return L2().structure(shape) if len(shape) == 1 else None
-
-    def value(self, b: Array) -> float:
-        return float(np.linalg.norm(b.reshape(len(b), -1), "nuc"))
-
-    def dual_norm(self, g: Array) -> float:
-        return float(np.linalg.norm(g.reshape(len(g), -1), 2))
-
-    def prox(self, v: Array, step: float) -> Array:
-        left, values, right = np.linalg.svd(v.reshape(len(v), -1), full_matrices=False)
-        return ((left * np.maximum(values - step, 0)) @ right).reshape(v.shape)
 
     def latex(self, b: str) -> str:
         return rf"\lVert {b} \rVert_*"

@@ -1,7 +1,6 @@
 """Quadratic penalties."""
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any, Self
 
 import cvxpy as cp
@@ -13,23 +12,17 @@ from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
 from cvxreg.parts.penalties.base import Penalty
 from cvxreg.parts.penalties.norms import Weighted, flatten
-from cvxreg.parts.penalties.structure import Structure, on_each_output
 from cvxreg.support.arguments import matrix
-from cvxreg.support.arrays import Shape
+from cvxreg.support.arrays import on_each_output
 
 
 class L2Squared(Weighted):
     """The sum of w_j b_j^2, with no factor of one half. `weights` is as for `L1`."""
 
-    @property
-    def isotropic(self) -> bool:  # type: ignore[override]
-        return self.weights is None
+    nonnegative = True
 
     def expr(self, b: cp.Expression) -> cp.Expression:
         return cp.sum_squares(b) if self.weights is None else self.entry_weights(b.shape) @ cp.square(flatten(b))
-
-    def structure(self, shape: Shape) -> Structure:
-        return Structure(prod(shape), l2=self.entry_weights(shape))
 
     def latex(self, b: str) -> str:
         return rf"\lVert {b} \rVert_2^2" if self.weights is None else rf"\lVert \sqrt{{w}} \circ {b} \rVert_2^2"
@@ -60,9 +53,6 @@ class Quadratic(Penalty):
 
     def expr(self, b: cp.Expression) -> cp.Expression:
         return cp.quad_form(flatten(b), cp.psd_wrap(on_each_output(self.Q, b.shape)))
-
-    def structure(self, shape: Shape) -> Structure:
-        return Structure(prod(shape), quadratic=on_each_output(self.Q, shape))
 
     def latex(self, b: str) -> str:
         return rf"({b})^\top Q \, {b}"

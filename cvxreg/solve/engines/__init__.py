@@ -1,0 +1,1 @@
+"""Engines: each minimises a model of the loss plus the penalties, under the constraints."""

@@ -1,0 +1,242 @@
+"""Block coordinate descent, accelerated by Anderson extrapolation and finished by Newton's method on the face."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cvxreg.cones.checked import Unsolved
+from cvxreg.forms.atoms import Exclusive, Norm, Ordered, Table, piecewise
+from cvxreg.forms.face import Face
+from cvxreg.forms.form import Entrywise, Form, Term
+from cvxreg.forms.maps import Selection
+from cvxreg.forms.optimality import balance
+from cvxreg.solve.curvature import Curvature
+from cvxreg.solve.engines.active_set import MOST_DENSE
+from cvxreg.solve.engines.base import Penalized
+from cvxreg.solve.problem import Problem
+from cvxreg.solve.quadratic import QuadraticModel
+from cvxreg.solve.system import factor
+from cvxreg.support.arrays import Array, extrapolate
+from cvxreg.support.memory import require_memory
+
+PLAIN, ONE_SIDED, NORM, EXCLUSIVE, LARGEST = range(5)
+"""The kinds of block that the kernel knows."""
+SWEEPS = 6
+MOST_ROUNDS = 400
+LARGEST_BLOCK = 400
+
+
+def _kind(atom: Any) -> int | None:
+    if isinstance(atom, Norm):
+        return ONE_SIDED if atom.positive else NORM
+    return (
+        EXCLUSIVE if isinstance(atom, Exclusive) else LARGEST if isinstance(atom, Ordered) and atom.is_largest else None
+    )
+
+
+def _distinct(form: Form) -> list[tuple[Term, Array]] | None:
+    """Each set of blocks once, with its weights in each role; or None unless they are disjoint and of known kinds."""
+    found: list[tuple[Term, Array]] = []
+    for term in form.others:
+        atom, rows = term.atom, term.map
+        if _kind(atom) is None or not isinstance(rows, Selection) or rows.offset.any() or not rows.gain.all():
+            return None
+        own: Any = (_kind(atom), atom.sizes, rows.index, rows.gain)
+        for other, weights in found:
+            theirs: Any = other.map
+            if all(map(np.array_equal, own, (_kind(other.atom), other.atom.sizes, theirs.index, theirs.gain))):
+                weights[term.role] += atom.weights
+                break
+        else:
+            found.append((term, np.outer(np.arange(len(form.constants)) == term.role, atom.weights)))
+    alone = Form(form.size, form.width, tuple(term for term, _ in found), form.constants, index=form.index)
+    return found if alone.is_separable else None
+
+
+class Layout:
+    """The form and a Hessian as the kernel reads them. The Hessian is itself, or its root where that is smaller."""
+
+    def __init__(self, form: Form, curvature: Curvature) -> None:
+        self.curvature, width, roles = curvature, form.width, len(form.constants)
+        self.factored = (
+            curvature.predictor.width == 1 and curvature.is_full and curvature.size > 1.5 * curvature.row_count
+        )
+        self.M = np.ascontiguousarray(curvature.root().T) if self.factored else curvature.dense
+        self.index, covered, parts = form.places, np.zeros((2, width), bool), []
+        for term, weights in _distinct(form) or ():
+            rows: Any = term.map
+            parts.append((rows.index, rows.gain, term.atom.sizes, np.full(weights.shape[1], _kind(term.atom)), weights))
+            for side, sign in zip(covered, (1, -1), strict=True):
+                side[rows.index[(rows.gain * sign > 0) | (_kind(term.atom) != ONE_SIDED)]] = True
+        alone = np.flatnonzero(~covered.all(0))
+        gains, kinds = np.where(covered[0, alone], -1.0, 1.0), np.where(covered[:, alone].any(0), ONE_SIDED, PLAIN)
+        parts.append((alone, gains, np.ones(len(alone), np.intp), kinds, np.zeros((roles, len(alone)))))
+        self.members, self.gains, sizes, self.kinds, self.weights = (
+            np.concatenate(each, -1) for each in zip(*parts, strict=True)
+        )
+        self.starts = np.concatenate([[0], sizes.cumsum()])
+        table = form.entrywise
+        if (self.kinds == EXCLUSIVE).any():
+            edges, terms = piecewise.aligned([Table(table.edges, each) for each in table.terms], np.zeros((1, 1)))
+            table = Entrywise(edges, np.array(terms))
+        self.edges, self.terms = (
+            np.ascontiguousarray(np.broadcast_to(table.edges, (width, table.edges.shape[1]))),
+            table.terms[:, 1:],
+        )
+        require_memory(32.0 * (sizes @ sizes), "The groups' Hessians")
+        self.blocks, starts = np.empty((1, sizes @ sizes)), (sizes**2).cumsum() - sizes**2
+        for size in np.unique(sizes):
+            same = np.flatnonzero(sizes == size)
+            entries = self.index[self.members[self.starts[same, None] + np.arange(size)]]
+            blocks = (
+                (root := self.M[entries]) @ root.mT
+                if self.factored
+                else self.M[entries[..., None], entries[..., None, :]]
+            )
+            self.blocks[0, starts[same, None] + np.arange(size**2)] = blocks.reshape(len(same), -1)
+
+    def table(self, strengths: Array) -> Array:
+        """Each variable's slopes and curvatures."""
+        result = np.empty((2, len(self.edges), self.terms.shape[3]))
+        result[:] = np.tensordot(strengths, self.terms, 1) if self.terms.any() else 0.0
+        return result
+
+    def slopes(self, r: Array) -> Array:
+        """The change in each variable's gradient for a change in r."""
+        return (self.M @ r if self.factored else r)[self.index]
+
+
+class CoordinateDescent(Penalized):
+    """Takes any table, with disjoint blocks of norms. Each update uses the newest values of the others."""
+
+    name = "coordinate descent"
+    layout: Layout | None = None
+    solved: tuple[tuple[float, Array], ...] = ()
+    """The strengths and variables of the last minima of one quadratic, from which the next start is extrapolated."""
+
+    @classmethod
+    def refusal(cls, problem: Problem) -> str | None:
+        lacking = "penalties that separate into disjoint blocks, and no constraints but bounds"
+        return super().refusal(problem) or (lacking if _distinct(problem.regularizer.form) is None else None)
+
+    @classmethod
+    def most_columns(cls, problem: Problem) -> int:
+        objective = problem.objective
+        if any(term.atom.sizes.max() > LARGEST_BLOCK for term in problem.regularizer.form.others):
+            return 0
+        by_rows = objective.block is not None and objective.predictor.width == 1 and objective.block.X.is_full
+        return len(objective.column_scale) if by_rows else MOST_DENSE // objective.predictor.width
+
+    def restrict(self, problem: Problem, previous: Self | None) -> Self:
+        smaller = super().restrict(problem, previous)
+        if previous is not None:
+            smaller.solved = tuple((s, np.append(x, smaller.x[len(x) :])) for s, x in previous.solved)
+        return smaller
+
+    def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
+        from cvxreg.solve.engines.descent_kernel import sweeps
+
+        if self.layout is None or self.layout.curvature is not model.curvature:
+            self.layout = Layout(self.form, model.curvature)
+        layout, self.centre, self.base = self.layout, model.centre, self.form.lift(model.gradient)
+        fixed = (
+            layout.M,
+            layout.factored,
+            layout.index,
+            layout.blocks,
+            layout.members,
+            layout.gains,
+            layout.starts,
+            layout.kinds,
+        )
+        limits = (self.base, self.form.lift(model.allowance), layout.edges)
+        state, d = self._state(self.x), len(self.x)
+        history, result = np.empty((SWEEPS, len(state))), np.empty((len(strengths), d))
+        for place, strength in enumerate(strengths):
+            weights = layout.table(strength), strength @ layout.weights
+            if (guess := self._extrapolate(strength, model)) is not None:
+                self._try(state, self._state(guess), strength)
+            rounds = 0
+            for _ in range(MOST_ROUNDS):
+                if not (count := sweeps(*fixed, *limits, *weights, state, history)):
+                    break
+                if count == SWEEPS:
+                    self._try(state, _anderson(history, d, layout), strength)
+                rounds += 1
+                # Take a Newton step once the sweeps have cost more than its factorization will.
+                if rounds >= 4 + min(np.count_nonzero(state[:d]), 2 * model.curvature.row_count) ** 2 / (
+                    40 * layout.M.shape[1]
+                ):
+                    self._newton(state, strength)
+                    rounds = 0
+            else:
+                raise Unsolved("Coordinate descent did not converge")
+            result[place] = state[:d]
+            where = strength[1:].sum()
+            self.solved = (*(each for each in self.solved[-2:] if each[0] > where), (where, result[place]))
+        self.x = result[-1].copy()
+        return result
+
+    def _extrapolate(self, strength: Array, model: QuadraticModel) -> Array | None:
+        if model.centre.any():  # a Newton step, whose centre is already the best guess
+            return model.centre if self.form.index is None else None
+        guess = extrapolate([each[0] for each in self.solved], [each[1] for each in self.solved], strength[1:].sum())
+        return None if guess is None else self._within_pieces(guess, self.solved[-1][1])
+
+    def _within_pieces(self, moved: Array, x: Array) -> Array:
+        """A point with each entry stopped at the first knot on its way from x, and left at 0 if it was there."""
+        assert self.layout is not None
+        edges = self.layout.edges
+        if edges.shape[1] > 2 or np.isfinite(edges).any():
+            moved = moved.clip(
+                np.where(edges <= x[:, None], edges, -np.inf).max(1),
+                np.where(edges >= x[:, None], edges, np.inf).min(1),
+            )
+        return np.where((x == 0) & bool(self.form.others), 0.0, moved)
+
+    def _state(self, x: Array) -> Array:
+        assert self.layout is not None
+        return np.concatenate([x, (self.form.coefs(x) - self.centre) @ self.layout.M])
+
+    def _try(self, state: Array, trial: Array, strength: Array) -> bool:
+        """Move to a trial state if it is feasible and no worse."""
+        assert self.layout is not None
+        d, edges = len(self.x), self.layout.edges
+        if ((trial[:d] < edges[:, 0]) | (trial[:d] > edges[:, -1])).any():
+            return False
+        before, after = self.form.values(np.array([state[:d], trial[:d]])) @ strength
+        move, middle = trial - state, (trial[d:] + state[d:]) / 2
+        bend = move[d:] @ middle if self.layout.factored else move[:d] @ middle[self.layout.index]
+        better = bool(after - before + self.base @ move[:d] + bend <= 1e-15 * abs(before))
+        if better:
+            state[:] = trial
+        return better
+
+    def _newton(self, state: Array, strength: Array) -> None:
+        """A damped Newton step on the face."""
+        assert self.layout is not None
+        form, x = self.form, state[: len(self.x)]
+        found = balance(form, x[None], (self.base + self.layout.slopes(state[len(x) :]))[None], strength[None])
+        face = Face.of(form, x, strength, [each[0] for each in found.duals])
+        free, direction = face.free, np.zeros(len(x))
+        system = factor(
+            self.layout.curvature, form.places[free], face.bend.on(free), self.problem.natural[free], face.basis, False
+        )
+        direction[free] = -system.solve(found.residual[0, free])
+        # Besides fixed fractions, try stopping where the first variable reaches 0.
+        crossing = direction * x < 0
+        for length in (1.0, 0.3, 0.1, (-x[crossing] / direction[crossing]).min(initial=0.03)):
+            if self._try(state, self._state(self._within_pieces(x + length * direction, x)), strength):
+                return
+
+
+def _anderson(history: Array, d: int, layout: Layout) -> Array:
+    """The affine combination of the states whose combined move is smallest in the Hessian's norm."""
+    moves = history[1:] - history[:-1]
+    x, r = moves[:, :d], moves[:, d:]
+    products = r @ r.T if layout.factored else x @ r[:, layout.index].T
+    products.flat[:: len(products) + 1] *= 1 + 1e-10
+    *_, mix, failed = lapack.dgesv(products, np.ones(len(products)))
+    total = mix.sum()
+    return history[-1] if failed or not 0 < total < np.inf else history[-1] + mix / total @ (history[1:] - history[-1])

@@ -1,0 +1,98 @@
+"""The engine for any sum of atoms of linear maps, with constraints and variables of its own."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from cvxreg.cones.checked import Unsolved
+from cvxreg.forms.atoms import Nuclear
+from cvxreg.forms.atoms.given import Given
+from cvxreg.forms.atoms.nuclear import MOST_ROTATED
+from cvxreg.forms.optimality import split
+from cvxreg.solve.curvature import Curvature
+from cvxreg.solve.engines.base import Penalized
+from cvxreg.solve.engines.lagrangian import Lagrangian, Rows
+from cvxreg.solve.problem import Problem
+from cvxreg.solve.quadratic import QuadraticModel
+from cvxreg.solve.records import Evaluation, Points, Solution, objects
+from cvxreg.support.arrays import Array
+
+
+class Tied(Penalized):
+    """Restarts from the last point's variables and duals."""
+
+    name = "tied terms"
+    cheap = False
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        self.rows = Rows.of(self.form, self.problem.natural)
+        self.y, self.strengths = np.zeros(len(self.rows.offset)), np.zeros(len(self.form.constants))
+
+    @classmethod
+    def refusal(cls, problem: Problem) -> str | None:
+        atoms = [term.atom for term in problem.regularizer.form.others]
+        unknown = any(isinstance(a, Given) or (isinstance(a, Nuclear) and a.sizes.sum() > MOST_ROTATED) for a in atoms)
+        return super().refusal(problem) or ("atoms whose Hessians are known" if unknown else None)
+
+    def restrict(self, problem: Problem, previous: Self | None) -> Self:
+        smaller = super().restrict(problem, previous)
+        smaller._lay_out()
+        if previous is not None:
+            self.y[self._places(previous)], self.strengths = previous.y, previous.strengths
+        smaller.y, smaller.strengths = self.y[self._places(smaller)], self.strengths
+        return smaller
+
+    def _places(self, smaller: "Tied") -> Array:
+        """Where the rows of a working set lie among all rows."""
+        others = (self.rows.spans[1 + place].start + rows for place, rows in smaller.form.origins)
+        return np.concatenate([smaller.problem.regularizer.variables, *others])
+
+    def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
+        return np.array([self._solve(model, each) for each in strengths])
+
+    @np.errstate(all="ignore")
+    def _solve(self, model: QuadraticModel, strengths: Array) -> Array:
+        ratios, y = np.where(self.strengths > 0, strengths / self.strengths, 1.0), self.y.copy()
+        y[self.rows.spans[0]] *= ratios[1:].prod()
+        for term, span in zip(self.form.others, self.rows.spans[1:], strict=True):
+            y[span] *= ratios[term.role]
+        method = Lagrangian(self.problem, self.rows, model, strengths)
+        careful = model.careful or method.is_faint
+        try:
+            self.x, self.y = method.solve(self.x, y, careful)
+        except Unsolved:
+            if careful:
+                raise
+            self.x, self.y = Lagrangian(self.problem, self.rows, model, strengths).solve(self.x, y, True)
+        self.strengths = strengths.copy()
+        return np.concatenate([self.x, self.y[self.form.width :]])
+
+    def outside(
+        self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
+    ) -> tuple[Solution, Array]:
+        """One proximal-gradient step over all columns, which moves unless the solution is optimal."""
+        if self.form.is_separable:
+            return super().outside(part, smaller, held, evaluation, points)
+        problem, form, z = self.problem, self.form, held.copy()
+        z[smaller.problem.regularizer.variables] = part.variables[0]
+        self.x, self.y[self._places(smaller)], self.strengths = z, smaller.y, smaller.strengths
+        objective, gradient, strengths = (
+            problem.objective,
+            evaluation.gradients[0],
+            points.strengths(part.multipliers)[0],
+        )
+        metric = objective.scale**2 * (min(evaluation.slopes[0], objective.slope) / objective.spread)
+        model = objective.model(Curvature.of_diagonal(metric), form.coefs(z), gradient, 1e-9)
+        duals = self._solve(model, strengths)[form.width :]
+        moved, self.x, shown = form.coefs(self.x - z), z, None
+        if problem.regularizer.constraints:
+            shown = objects([problem.regularizer.duals_of_form(z, strengths, self.y[: form.width], split(form, duals))])
+        moved[np.abs(moved) <= 1e-9 * form.coefs(problem.resolution(z[None])[0])] = 0.0
+        return replace(part, coefs=form.coefs(z[None]), variables=z[None], constraint_duals=shown), (
+            metric * np.abs(moved)
+        )[None]

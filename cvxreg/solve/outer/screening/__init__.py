@@ -1,0 +1,1 @@
+"""Piecewise-linear losses: row screening around a smoothed pilot."""

@@ -1,0 +1,164 @@
+"""`plan`: from the loss, the form and the data's shape to the routes, in order of preference. It solves nothing."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any, Protocol
+
+from cvxreg.errors import InputError
+from cvxreg.forms.atoms import Nuclear
+from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH
+from cvxreg.solve import diagnose
+from cvxreg.solve.engines.active_set import ActiveSet
+from cvxreg.solve.engines.base import Engine
+from cvxreg.solve.engines.closed_form import ClosedForm, Spectral
+from cvxreg.solve.engines.conic import Conic
+from cvxreg.solve.engines.descent import CoordinateDescent
+from cvxreg.solve.engines.interior.engine import Cone, InteriorPoint
+from cvxreg.solve.engines.proximal import Proximal
+from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.outer.basis import Rebased, Solve
+from cvxreg.solve.outer.method import LeastSquares, Method
+from cvxreg.solve.outer.newton import Newton
+from cvxreg.solve.outer.screening.levels import Levels, separate
+from cvxreg.solve.outer.screening.method import Piecewise, Renewed
+from cvxreg.solve.outer.signal import OneProx, Signal
+from cvxreg.solve.outer.whole import Whole
+from cvxreg.solve.outer.working_set import WorkingSet
+from cvxreg.solve.problem import Problem
+from cvxreg.solve.records import Points, Solution
+
+ENGINES: dict[type[Engine], str] = {
+    Spectral: "closed_form",
+    ClosedForm: "closed_form",
+    ActiveSet: "active_set",
+    CoordinateDescent: "cd",
+    Tied: "tied",
+    Proximal: "proximal",
+    Conic: "conic",
+}
+"""The engines for a smooth loss, in order of preference, each with its name as `solver=`."""
+READING_SOLVERS = ("auto", "closed_form", "active_set", "cd", "tied", "proximal", "interior_point")
+FEW_COLUMNS = 250
+BEYOND_CACHE = 1_000_000
+
+
+class Route(Protocol):
+    """One way to solve a problem."""
+
+    @property
+    def route(self) -> tuple[str, ...]:
+        """Its steps, for `Fit.route`."""
+
+    def follow(self, points: Points) -> Iterator[Solution]:
+        """Solutions that have passed, in order. Raises `Unsolved` where it gives up."""
+
+
+def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve) -> Iterator[Route]:
+    """The routes, each made only when it is asked for. `solve` serves those that restate the problem."""
+    loss, kind = problem.objective.loss, problem.objective.kind
+    if Rebased.pays(problem):
+        yield Rebased(problem, solve)
+    if solver not in (*READING_SOLVERS, "conic"):
+        yield Whole(problem, Conic(problem, tol, solver.upper() if isinstance(solver, str) else solver), tol)
+        return
+    if problem.data.is_signal and solver in ("auto", "proximal") and not OneProx.refusal(problem):
+        yield Signal(problem, OneProx(problem), tol)
+    if kind == SMOOTH:
+        yield from _smooth_routes(problem, points, solver, tol)
+    elif kind == PIECEWISE_LINEAR and solver in ("auto", "interior_point", "conic") and loss.outer is None:
+        if (apart := separate(problem)) is not None:
+            each = zip(*(_piecewise_routes(one, problem, solver, tol) for one in apart), strict=False)
+            yield from (Levels(problem, routes, tol) for routes in each)
+        else:
+            yield from _piecewise_routes(problem, problem, solver, tol)
+    elif solver not in ("auto", "conic"):
+        other = '"interior_point" or ' * (kind == PIECEWISE_LINEAR)
+        raise InputError(
+            f'solver="{solver}" needs a loss with derivatives, and {loss!r} is {kind}. Use solver={other}"auto".'
+        )
+    if solver in ("auto", "conic"):
+        yield Whole(problem, Conic(problem, tol), tol)
+
+
+def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:
+    objective, block, lacking, served = problem.objective, problem.objective.block, "a piecewise-linear loss", False
+    p = len(objective.column_scale)
+    for engine in _engines(problem, points, solver):
+        if refusal := engine.refusal(problem):
+            lacking = refusal
+            continue
+        if engine is CoordinateDescent and served and p <= ActiveSet.most_columns(problem):
+            continue  # what the active set could not solve exactly is too ill-conditioned for sweeps
+        served, most = True, engine.most_columns(problem)
+        if most and block is not None and _working_set_pays(problem, engine):
+            yield WorkingSet(_method(problem, points, engine, tol), most if engine.cheap else p // 2)
+        # The rows themselves serve a cone solver better than an ill-conditioned Gram matrix or several Newton steps.
+        by_rows = (
+            engine is Conic
+            and objective.loss.is_squares
+            and (not objective.is_quadratic or problem.least_singular_value < 1e-3)
+        )
+        if (p <= most or solver != "auto") and not by_rows:
+            yield _method(problem, points, engine, tol)
+    if not served:
+        raise InputError(f'solver="{solver}" needs {lacking}. Use solver="auto".')
+
+
+def _engines(problem: Problem, points: Points, solver: str) -> list[type[Engine]]:
+    objective, regularizer, block = problem.objective, problem.regularizer, problem.objective.block
+    engines = [engine for engine, name in ENGINES.items() if solver in ("auto", name)]
+    reused = (
+        regularizer.budget_count or (len(points) > 3 and objective.is_quadratic) or (block and block.X.n < block.X.p)
+    )
+    if Spectral in engines and (not reused or problem.data.is_signal):
+        engines.remove(Spectral)
+    if solver == "auto" and any(isinstance(term.atom, Nuclear) for term in regularizer.form.others):
+        engines.insert(0, Proximal)  # its prox is one singular value decomposition, and its Hessian is dense
+    return list(dict.fromkeys(engines))
+
+
+def _method(problem: Problem, points: Points, kind: Any, tol: float) -> Method:
+    engine = Conic(problem, tol) if kind is Conic else kind(problem)
+    if problem.objective.is_quadratic:
+        return LeastSquares(problem, engine, tol)
+    newton = Newton(problem, engine, tol)
+    if problem.may_escape(points):
+        newton.on_flat_tail = cache(partial(diagnose.require_no_separation, problem, points[-1:]))
+        newton.on_close_fit = partial(diagnose.require_no_escape_along, problem)
+    return newton
+
+
+def _working_set_pays(problem: Problem, engine: type[Engine]) -> bool:
+    objective = problem.objective
+    X, measured = objective.rows.collect("").X, getattr(objective, "gram", None) is not None
+    if problem.data.is_signal or (engine.cheap and measured):
+        return False
+    many = objective.size > FEW_COLUMNS or (engine.cheap and X.p > FEW_COLUMNS // 3 and X.stored > BEYOND_CACHE)
+    return many and engine.selects(problem)
+
+
+def _piecewise_routes(problem: Problem, whole: Problem, solver: str, tol: float) -> Iterator[Route]:
+    """The routes for all the outputs of `whole`, or for one."""
+    if solver != "conic":
+        if not (refusal := InteriorPoint.refusal(problem)):
+            engine = InteriorPoint(problem, tol)
+            if engine.has_few_variables:
+                yield from _piecewise_working_set(problem, engine, tol)
+            if solver != "auto" or engine.beats_cones:
+                yield Piecewise(problem, InteriorPoint(problem, tol) if engine.rest is None else engine, tol, whole)
+        elif solver != "auto":
+            raise InputError(f'solver="{solver}" needs {refusal}. Use solver="auto".')
+    if solver != "interior_point":
+        yield from _piecewise_working_set(problem, Cone(problem, tol), tol)
+        yield Piecewise(problem, Cone(problem, tol), tol, whole)
+
+
+def _piecewise_working_set(problem: Problem, engine: Cone, tol: float) -> Iterator[WorkingSet]:
+    """A working set, where there are many columns and a reason to expect zeros."""
+    block, ordered = problem.objective.block, any(each.order for each in problem.regularizer.constraints)
+    if block is None or block.X.p <= 100 or block.X.stored <= block.X.n == block.X.p or ordered:
+        return
+    n, p = block.X.n, block.X.p
+    if (engine.cheap or p > n) and engine.selects(problem):
+        most = min(p if engine.cheap else p // 2, 3 * n + 100, ActiveSet.most_columns(problem))
+        yield (Renewed if engine.cheap and 2 * p > n else WorkingSet)(Piecewise(problem, engine, tol), most)
