@@ -2,43 +2,45 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError, UnboundedError
 from cvxreg.model import Model
 from cvxreg.parts.base import Part
-from cvxreg.parts.constraints import Bounds, LinearConstraint
+from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.losses import Loss
-from cvxreg.parts.penalties import Penalty
-from cvxreg.parts.penalties.groups import sum_of_norms
-from cvxreg.parts.penalties.norms import flatten
-from cvxreg.parts.penalties.structure import Groups, Structure
 from cvxreg.results import Fit, Path
-from cvxreg.results.fit import GAP, Context
+from cvxreg.results.fit import GAP
 from cvxreg.results.table import Table
-from cvxreg.selection.pattern import Sizes, structure_of, units_of
+from cvxreg.solve.path import solve_path
+from cvxreg.solve.plan import READING_SOLVERS
+from cvxreg.solve.run import points_at
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import brief
-from cvxreg.support.arrays import Array, Shape
 from cvxreg.support.progress import Progress
 
 SETTINGS: tuple[str, ...] = ("solver", "tol")
-NOT_WEIGHTED = "{} cannot be reweighted. Use a penalty made of L1, group norms and total variation."
+
+Solver = Callable[[Model], Fit]
 
 
-def reweightable(model: Any, context: Context, shape: Shape) -> Structure:
-    """The algebraic form of the penalty that lambda scales, which must have an absolute value or a norm."""
-    form = structure_of(model.terms[0], context, shape, NOT_WEIGHTED)
-    if form.is_quadratic:
-        raise InputError(NOT_WEIGHTED.format(repr(model.terms[0])))
-    return form
+def solver_for(model: Any, data: Dataset, settings: dict[str, Any]) -> Solver:
+    """What fits variants of a model, with other penalties and constraints, from one set-up of the data."""
+    solver = settings.get("solver", "auto")
+    if orders_curves(model.constraints, data):
+        return lambda variant: variant.fit(data, **settings)
+    problem = set_up(model, data, many=True, reads=solver in READING_SOLVERS)
+
+    def fit(variant: Model) -> Fit:
+        changed = problem.with_model(variant)
+        return solve_path(changed, points_at(changed, np.array([variant.lam])), None, solver, settings.get("tol"))[0]
+
+    return fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,12 +118,13 @@ class PointwiseRefit(Refit):
         """An automatic grid ends where the refit first has no minimum, as when it separates the classes."""
         first, fits = self.model.path(data, **options), {}
         settings = {name: value for name, value in options.items() if name in SETTINGS}
+        refit = self._refitter(first, data, solver_for(first.model, data, settings), settings.get("tol") or 0.0)
         with Progress(len(first), self.name) as progress:
             for place in np.argsort(-first.lams):
                 start = first[place]
                 note = f"The last convex fit of {self.replace(lam=start.lam)!r}."
                 try:
-                    fits[place] = replace(self._refit(start, data, settings), rank=None, notes=(note,))
+                    fits[place] = replace(refit(start), rank=None, notes=(note,))
                 except UnboundedError as error:
                     if options.get("lams") is None and fits:
                         break
@@ -135,7 +138,8 @@ class PointwiseRefit(Refit):
         return RefitPath.of(first, places, [fits[place] for place in places], repr(self))
 
     @abstractmethod
-    def _refit(self, start: Fit, data: Dataset, settings: dict[str, Any]) -> Fit: ...
+    def _refitter(self, first: Path, data: Dataset, solve: Solver, tol: float) -> Callable[[Fit], Fit]:
+        """What turns a point of the model's own path into the refit there."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -165,51 +169,3 @@ class RefitPath(Path):
 
     def summary(self) -> Table:
         return replace(super().summary(), title=f"Path of {self.title}")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Reweighted(Penalty):
-    """A penalty with a multiple for each of its absolute values and norms. Its quadratic part is unchanged."""
-
-    penalty: Penalty
-    form: Structure
-
-    nonnegative = True
-
-    @classmethod
-    def of_multiples(cls, penalty: Penalty, form: Structure, by: Sizes) -> "Reweighted":
-        """The penalty, whose algebraic form is `form`, with these multiples."""
-        weights = form.groups.weights * by.groups
-        kept = weights > 0
-        groups = Groups(form.groups.members[form.groups.spread(kept)], form.groups.sizes[kept], weights[kept])
-        rows = sp.csr_array(sp.diags_array(by.rows) @ form.rows)[by.rows > 0] if by.rows.any() else None
-        return cls(penalty, replace(form, l1=form.l1 * by.entries, groups=groups, rows=rows))
-
-    def expr(self, b: cp.Expression) -> cp.Expression:
-        x, form = flatten(b), self.form
-        total = form.l1 @ cp.abs(x)
-        total += 0 if form.rows is None else cp.norm1(form.rows @ x)
-        total += sum_of_norms(x, form.groups) if len(form.groups) else 0
-        Q = form.quadratic_matrix()
-        return total + cp.quad_form(x, cp.psd_wrap(Q)) if Q.count_nonzero() else total
-
-    def structure(self, shape: Shape) -> Structure:
-        return self.form
-
-    def latex(self, b: str) -> str:
-        return rf"\left[{self.penalty.latex(b)}\right]_{{\mathrm{{reweighted}}}}"
-
-    def __repr__(self) -> str:
-        return f"Reweighted({self.penalty!r})"
-
-
-def holding(zero: Array, ties: Any, context: Context, shape: Shape) -> list[Any]:
-    """Constraints that keep these flattened entries at 0, and these linear forms of the penalty's argument too."""
-    room = np.where(zero, 0.0, np.inf).reshape(shape)
-    constraints: list[Any] = [Bounds(-room, room)] if zero.any() else []
-    if ties.shape[0]:
-        A, width = sp.csr_array(ties @ sp.diags_array(units_of(context, shape))), len(zero) // shape[0]
-        output = A.indices[A.indptr[:-1].clip(max=max(A.nnz - 1, 0))] % width if A.nnz else np.zeros(A.shape[0], int)
-        room = np.where(output[:, None] == np.arange(width), 0.0, np.inf).reshape(-1, *shape[1:])
-        constraints.append(LinearConstraint(sum(A[:, k::width] for k in range(width)), -room, room))
-    return constraints

@@ -1,17 +1,23 @@
 """The relaxed lasso, and its like for any penalty."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from cvxreg.data.dataset import Dataset
+from cvxreg.errors import InputError
+from cvxreg.forms.atoms import Nuclear
+from cvxreg.forms.form import MOVING
 from cvxreg.model import Model
-from cvxreg.results import Fit
-from cvxreg.selection.pattern import Sizes, units_of
-from cvxreg.selection.refit import PointwiseRefit, holding
+from cvxreg.results import Fit, Path
+from cvxreg.selection.holding import holding
+from cvxreg.selection.placement import Placement, needs_response, placements, require_known_face, units_of
+from cvxreg.selection.refit import PointwiseRefit, Solver
 from cvxreg.support.arguments import share
+
+UNKNOWN = "relax cannot tell what this penalty selects: {}. Wrap that term in Fixed, or write it another way."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,17 +31,25 @@ class Relaxed(PointwiseRefit):
         super().__post_init__()
         share(self.phi, "phi")
 
-    def _refit(self, start: Fit, data: Dataset, settings: dict[str, Any]) -> Fit:
-        shape, model = start.coef.shape, start.model
-        assert isinstance(model, Model) and model.terms[0] is not None
-        theta = start.coef.ravel() * units_of(start.context, shape)
-        form = model.terms[0].bind(data.columns).structure(shape)
-        zero, ties = theta == 0, sp.csr_array((0, theta.size))
-        if form is not None and not len(form.latent):
-            zero, ties = Sizes.of(form, theta).held(form)
-            ties = ties[abs(ties) @ np.where(zero, 0.0, 1.0) > 0]
-        constraints = [*model.constraints, *holding(zero, ties, start.context, shape)]
-        return model.replace(lam=self.phi * start.lam, constraints=constraints).fit(data, **settings)
+    def _refitter(self, first: Path, data: Dataset, solve: Solver, tol: float) -> Callable[[Fit], Fit]:
+        moving, units = first.model.terms[0], units_of(first.context, data.shape)
+        assert moving is not None
+        form = moving.bind(data.columns).form(data.shape)
+        require_known_face(form, UNKNOWN)
+        if any(isinstance(term.atom, Nuclear) for term in form.others):
+            raise InputError(UNKNOWN.format("the matrices of one rank are not a linear space"))
+
+        def refit(start: Fit) -> Fit:
+            if needs_response(form):
+                (placement,) = placements([start], data, UNKNOWN)
+                placement = placement.of_role(MOVING)
+            else:
+                placement = Placement.of_coef(form, start.coef, units, start.context.column_deviation)
+            held = holding(placement, placement.face(np.ones(len(placement.form.constants))), data.shape)
+            model: Any = start.model
+            return solve(model.replace(lam=self.phi * start.lam, constraints=[*model.constraints, *held]))
+
+        return refit
 
 
 def relax(model: Model, phi: float = 0.0) -> Relaxed:

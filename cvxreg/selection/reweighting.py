@@ -1,7 +1,9 @@
 """Adaptive weights, and the SCAD and MCP penalties as sequences of weighted convex fits."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +15,14 @@ from cvxreg.parts.penalties import Fixed, L2Squared, Penalty
 from cvxreg.parts.penalties.algebra import add_up
 from cvxreg.recipes import lasso
 from cvxreg.results import Fit, Path
-from cvxreg.selection.pattern import Sizes, units_of
-from cvxreg.selection.refit import PointwiseRefit, Refit, Reweighted, holding, reweightable
+from cvxreg.selection.holding import holding
+from cvxreg.selection.kinks import Kinked
+from cvxreg.selection.placement import Placement, units_of
+from cvxreg.selection.refit import PointwiseRefit, Refit, Solver
 from cvxreg.selection.validation import cross_validate
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import number, numbers
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, quotient
 
 MOST_STEPS = 1000
 SETTLED = 1e-8
@@ -45,13 +49,12 @@ class Adaptive(Refit):
             raise InputError(f"power is {self.power}, but must be positive.")
 
     def _path(self, data: Dataset, options: dict[str, Any]) -> Path:
-        context, moving = set_up(self.model, data, many=False).context, self.model.terms[0]
-        assert moving is not None
-        form = reweightable(self.model, context, data.shape)
-        sizes = Sizes.of(form, self._initial(data, context.n_rows).ravel() * units_of(context, data.shape))
-        multiples = Sizes(*(np.where(each > 0, each, 1.0) ** -self.power for each in sizes))
-        model = _with_moving(self.model, Reweighted.of_multiples(moving, form, multiples))
-        held = holding(*sizes.held(form), context, data.shape)
+        context, kinked = set_up(self.model, data, many=False).context, Kinked.of(self.model, data)
+        initial, units = self._initial(data, context.n_rows), units_of(context, data.shape)
+        placement = Placement.of_coef(kinked.form, initial, units, context.column_deviation)
+        sizes = kinked.sizes(placement)[0]
+        model = _with_moving(self.model, kinked.times(np.where(sizes > 0, sizes, 1.0) ** -self.power))
+        held = holding(placement, placement.face(np.ones(1)), data.shape)
         return model.replace(constraints=[*model.constraints, *held]).path(data, **options)
 
     def _initial(self, data: Dataset, rows: int) -> Array:
@@ -104,35 +107,28 @@ class Concave(PointwiseRefit):
     def _value(self, ratio: Array) -> Array:
         """The penalty at lambda = 1."""
 
-    def _refit(self, start: Fit, data: Dataset, settings: dict[str, Any]) -> Fit:
-        """Iterate to a fixed point of the multiples. Anderson's step is kept whenever it lowers the objective."""
-        moving, shape = start.model.terms[0], data.shape
-        assert moving is not None
-        form, units = reweightable(self.model, start.context, shape), units_of(start.context, shape)
-        row_count = 0 if form.rows is None else form.rows.shape[0]
-        levels = start.lam * np.concatenate(
-            [np.broadcast_to(form.l1, form.size), form.groups.weights, np.ones(row_count)]
-        )
+    def _refitter(self, first: Path, data: Dataset, solve: Solver, tol: float) -> Callable[[Fit], Fit]:
+        return partial(self._settle, Kinked.of(first.model, data), units_of(first.context, data.shape), solve, tol)
 
-        def judge(fit: Fit, used: Array) -> tuple[Array, float]:
+    def _settle(self, kinked: Kinked, units: Array, solve: Solver, tol: float, start: Fit) -> Fit:
+        """Iterate to a fixed point of the multiples. Anderson's step is kept whenever it lowers the objective."""
+
+        def judge(fit: Fit, used: Any) -> tuple[Array, float]:
             """The multiples that this fit calls for, and its nonconvex objective."""
-            sizes = np.concatenate(Sizes.of(form, fit.coef.ravel() * units))
-            ratio = np.divide(sizes, levels, out=np.zeros_like(sizes), where=levels > 0)
+            sizes, weights = kinked.sizes(Placement.of_coef(kinked.form, fit.coef, units, fit.context.column_deviation))
+            levels = start.lam * weights
+            ratio = quotient(sizes, levels)
             return self._slope(ratio), fit.objective + levels**2 @ (self._value(ratio) - used * ratio)
 
-        def solve(used: Array) -> Fit:
-            multiples = Sizes(*np.split(used, np.cumsum([form.size, len(form.groups)])))
-            return _with_moving(start.model, Reweighted.of_multiples(moving, form, multiples)).fit(data, **settings)
-
         history: list[tuple[Array, Array]] = []
-        fit, used = start, np.ones(len(levels))
+        fit, used = start, np.ones(kinked.count)
         wanted, objective = judge(fit, used)
         for _ in range(MOST_STEPS):
-            if np.abs(wanted - used).max() <= max(SETTLED, settings.get("tol") or 0):
+            if np.abs(wanted - used).max() <= max(SETTLED, tol):
                 return fit
             history = [*history[-MEMORY:], (wanted, wanted - used)]
             trial = _extrapolate(history)
-            found = solve(trial)
+            found = solve(_with_moving(start.model, kinked.times(trial)))
             calls_for, reached = judge(found, trial)
             if len(history) > 1 and reached > objective + 1e-14 * abs(objective):
                 history = []

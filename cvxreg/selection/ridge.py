@@ -5,29 +5,29 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
-from cvxreg.parts.penalties.structure import Structure
-from cvxreg.support.arrays import Array
+from cvxreg.forms.form import FIXED, MOVING
+from cvxreg.solve.problem import regularizer_of
+from cvxreg.support.arrays import Array, Matrix
 from cvxreg.support.memory import require_memory
 from cvxreg.support.tolerances import EPS
 
 
-def quadratic_forms(model: Any, data: Dataset) -> list[Structure] | None:
-    """The moving and the fixed penalty of one output, if the fit is a linear function of y."""
+def quadratic_forms(model: Any, data: Dataset) -> list[Matrix] | None:
+    """The Q in b'Qb of the moving and the fixed penalty, for one output, if the fit is a linear function of y."""
     if not model.loss.is_squares or model.loss.outer is not None or model.constraints:
         return None
-    terms = [term and term.bind(data.columns) for term in model.terms]
-    p, width = data.columns.count, int(np.prod(data.outputs))
-    forms = [Structure(p * width) if term is None else term.structure(data.shape) for term in terms]
-    if any(form is None or not form.is_quadratic for form in forms):
+    form, width = regularizer_of(model, data, None, True).form, int(np.prod(data.outputs))
+    if not form.is_quadratic or any(term.atom.slopes.any() or term.map.offset.any() for term in form.terms):
         return None
-    each = [[form.quadratic_matrix()[k::width, k::width] for k in range(width)] for form in forms]
-    if any((matrix != matrices[0]).nnz for matrices in each for matrix in matrices):
-        return None
-    return [Structure(p, quadratic=matrices[0]) for matrices in each]
+    whole = [form.quadratic(role) / 2 for role in (MOVING, FIXED)]
+    first = [sp.csr_array(each[::width, ::width]) for each in whole]
+    alike = (not (each != sp.kron(own, sp.eye_array(width))).nnz for each, own in zip(whole, first, strict=True))
+    return first if all(alike) else None
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class Spectrum:
         return self.squares / (self.squares + mu)
 
 
-def spectra(model: Any, block: Block, forms: list[Structure], lams: Array) -> Any:
+def spectra(model: Any, block: Block, forms: list[Matrix], lams: Array) -> Any:
     """For each lambda in turn, a `Spectrum` and the mu at which it is the model's hat matrix."""
-    moving, fixed = (form.quadratic_matrix() for form in forms)
+    moving, fixed = forms
     mu = 2 / (model.loss.factor * model.loss.row_weight(block.total_weight))
     shared = None
     for lam in lams:

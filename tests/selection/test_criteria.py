@@ -12,8 +12,7 @@ import cvxreg as cr
 from tests.support import GROUPS, PENALTIES, make_data
 
 SQUARES = cr.SquaredLoss()
-KNOWN = ["weighted l1", "l2", "ridge", "elastic net", "group", "sparse group", "overlapping group", "tv", "fused"]
-MODELS = {name: cr.Model(SQUARES, PENALTIES[name], lam=0.15) for name in [*KNOWN, "trend", "graph", "quadratic", "of"]}
+MODELS = {name: cr.Model(SQUARES, penalty, lam=0.15) for name, penalty in PENALTIES.items() if "auxiliary" not in name}
 MODELS |= {
     "standardized": cr.Model(SQUARES, PENALTIES["fused"] + cr.Fixed(0.1 * cr.L2Squared()), lam=0.1, standardize=True),
     "fixed ridge": cr.Model(SQUARES, cr.L2Squared([0, 1, 1, 2, 0, 1]) + cr.Fixed(cr.L2Squared().on([0])), lam=0.2),
@@ -83,13 +82,6 @@ def test_dependent_columns_and_odd_units_count_by_rank():
     X = np.column_stack([X * [1e-8, 1e8, 1, 1, 1, 1] + [0, 0, 1e6, 0, 0, 0], X[:, 3], np.full(60, 14.62)])
     for model in (cr.ols(), cr.lasso(1e-4, standardize=True), cr.quantile(0.33)):
         assert cr.degrees_of_freedom(model.fit(X, y), X, y) == pytest.approx(6)
-
-
-@pytest.mark.parametrize("name", ["custom", "latent group", "linf"])
-def test_unknown_degrees_of_freedom_are_refused(name):
-    X, y = make_data()
-    with pytest.raises(cr.InputError, match="not known for"):
-        cr.degrees_of_freedom(cr.Model(SQUARES, PENALTIES[name], lam=0.1).fit(X, y), X, y)
 
 
 def test_other_data_and_other_losses_are_refused():

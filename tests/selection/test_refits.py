@@ -23,15 +23,15 @@ def test_relaxed_lasso(p):
         assert not fit.coef[~kept].any()
 
 
-def test_relaxing_keeps_fused_neighbours_and_custom_zeros():
+def test_relaxing_keeps_fused_neighbours_and_a_custom_penalty_s_ties():
     y = np.repeat([0.0, 3, 1], 10) + np.random.default_rng(0).normal(0, 0.2, 30)
     model = cr.signal_model(cr.TotalVariation(), 2)
     pieces = np.cumsum(np.diff(model.fit(None, y).coef, prepend=0) != 0)
     assert_allclose(cr.relax(model).fit(None, y).coef, pd.Series(y).groupby(pieces).transform("mean"), atol=1e-8)
     X, y = make_data()
     model = cr.Model(cr.SquaredLoss(), PENALTIES["custom"], lam=0.1)
-    kept = model.fit(X, y).coef != 0
-    assert_allclose(cr.relax(model).fit(X, y).coef[kept], LinearRegression().fit(X[:, kept], y).coef_, atol=1e-7)
+    runs = pd.get_dummies(model.fit(X, y).coef).to_numpy(float)
+    assert_allclose(cr.relax(model).fit(X, y).coef, runs @ LinearRegression().fit(X @ runs, y).coef_, atol=1e-7)
     Y, model = np.column_stack([y, X[:, 5] - y]), cr.fused_lasso(0.05, 0.3, standardize=True)
     tied = [np.abs(np.diff(m.fit(X, Y).coef.T * X.std(0))) < 1e-9 for m in (model, cr.relax(model))]
     assert_array_equal(*tied)
@@ -112,7 +112,7 @@ def test_bad_refits():
         (lambda: cr.adaptive(cr.lasso(), initial=[1, 2]).fit(X, y), "initial has shape"),
         (lambda: cr.scad(1, gamma=2), "above 2"),
         (lambda: cr.mcp(cr.ridge()).fit(X, y), "cannot be reweighted"),
-        (lambda: cr.mcp(cr.Model(cr.SquaredLoss(), PENALTIES["custom"])).fit(X, y), "cannot be reweighted"),
+        (lambda: cr.mcp(cr.Model(cr.SquaredLoss(), PENALTIES["sorted"])).fit(X, y), "cannot be reweighted"),
         (lambda: cr.stability_selection(cr.ridge(), X, y), "selects nothing"),
         (lambda: cr.stability_selection(cr.lasso(), X, y, threshold=0.5), "threshold"),
     ]:
