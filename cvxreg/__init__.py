@@ -7,6 +7,7 @@ from cvxreg.errors import CvxregError, InfeasibleError, InputError, SolverError,
 from cvxreg.model import Model
 from cvxreg.parts.constraints import Bounds, Constraint, CustomConstraint, LinearConstraint
 from cvxreg.parts.losses import (
+    CoxLoss,
     CustomLoss,
     ExpectileLoss,
     GammaLoss,
@@ -60,6 +61,7 @@ __all__ = [
     "Bounds",
     "Certificate",
     "Constraint",
+    "CoxLoss",
     "CustomConstraint",
     "CustomLoss",
     "CustomPenalty",
@@ -126,6 +128,7 @@ _LAZY = {
     "results.side_by_side": ["coefficient_table"],
     "smooth": ["Additive", "Kernel", "Spline", "fit_nonlinear"],
     "selection": [
+        "CoxLoss",
         "CrossValidation",
         "adaptive",
         "compare_models",

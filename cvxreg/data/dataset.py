@@ -1,5 +1,6 @@
 """The door: validate everything that a fit is given, once."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,32 +19,35 @@ BYTES_PER_PREDICTION = 32.0
 
 
 def resolve(
+    loss: Response,
     X: Any,
     y: Any,
     sample_weight: Any,
     offset: Any,
     data: Any,
     intercept: bool = True,
-    binary: bool = False,
     needed: tuple[str, ...] = (),
 ) -> tuple[Any, Any, Any, Any]:
     """X, y, the weights and the offset, with a formula turned into `Terms` and column names into their columns.
 
-    `binary` says that the loss takes two classes. The `needed` terms are added to a formula that lacks them.
+    The `needed` terms are added to a formula that lacks them.
     """
     if isinstance(X, str):
         from cvxreg.data.formula.read import read
 
-        return read(X, y, sample_weight, offset, data, intercept, binary, needed)
-    if data is not None:
+        # Without an intercept of its own, a loss that compares rows still makes one level of each factor redundant.
+        coded = intercept or loss.compares_rows
+        data, y = (y, None) if data is None and (hasattr(type(y), "columns") or isinstance(y, Mapping)) else (data, y)
+        X, y, sample_weight, offset = read(X, y, sample_weight, offset, data, coded, loss.binary, needed, loss.columns)
+    elif data is not None and not loss.columns:
         raise InputError("data= goes with a formula, as in fit('y ~ a + b', data=frame). Otherwise give X and y alone.")
-    return X, y, sample_weight, offset
+    return *loss.gather(X, y, data), sample_weight, offset
 
 
 def resolve_for(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> tuple[Any, Any, Any, Any]:
     """`resolve`, as this model reads a formula."""
     intercept, needed = getattr(model, "intercept", True), getattr(model, "smoothed", ())
-    return resolve(X, y, sample_weight, offset, data, intercept, model.loss.binary, needed)
+    return resolve(model.loss, X, y, sample_weight, offset, data, intercept, needed)
 
 
 def prepare(
@@ -65,16 +69,18 @@ def prepare(
                 "X is a prepared Dataset, which already holds y, the weights and the offset. Give it alone."
             )
         return X
-    X, y, sample_weight, offset = resolve(X, y, sample_weight, offset, data, intercept, loss.binary)
+    X, y, sample_weight, offset = resolve(loss, X, y, sample_weight, offset, data, intercept)
     if isinstance(X, Unbuilt):
         matrix, columns, intercept = X.build()
         dataset = prepare(loss, matrix, y, sample_weight, offset)
         return replace(dataset, columns=columns, intercept=intercept)
     if chunked.streams(X):
+        if loss.compares_rows:
+            raise InputError(f"{loss!r} compares rows with one another, so it needs them all in memory. Load X first.")
         return chunked.prepare(loss, X, y, sample_weight, offset)
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
     design: Design
-    levels = inputs.levels(y)
+    levels, y = inputs.levels(y), loss.as_numbers(y)
     if X is None:
         y = inputs.per_row(y, "y", None, labels=loss.classifies)
         design, columns = Identity(len(y)), Columns(len(y))
@@ -106,8 +112,10 @@ def prepare_again(model: Any, columns: Columns, X: Any, y: Any, sample_weight: A
     """`prepare` for the data of an existing fit, which has these columns. The rows of a formula may come as a frame."""
     if isinstance(X, str) and columns.raw is not None:
         needed = tuple(columns.raw.by_term())
-        X, y, sample_weight, offset = resolve(X, y, sample_weight, offset, data, True, model.loss.binary, needed)
+        X, y, sample_weight, offset = resolve(model.loss, X, y, sample_weight, offset, data, True, needed)
         X = X.frame
+    elif not isinstance(X, str | Dataset):
+        y = model.loss.gather(X, y, data)[1]
     if columns.encode is None or isinstance(X, str | Dataset):
         if columns.names and not isinstance(X, Dataset) and set(getattr(X, "columns", ())) >= set(columns.names):
             X = X[list(columns.names)]

@@ -13,10 +13,11 @@ from cvxreg.data.folds import positions
 from cvxreg.data.moments import Moments, measure
 from cvxreg.data.rows import Block, Rows
 from cvxreg.inference.density import quantile_scores
-from cvxreg.inference.scores import Scores, Slice, row_scores, with_predictor
+from cvxreg.inference.scores import RiskSetScores, Scores, Slice, row_scores, with_predictor
 from cvxreg.inference.span import Span, gram, scaled_rows, span_of
 from cvxreg.results import Fit
 from cvxreg.results.inference import Sandwich, Unavailable, sample_notes, sandwich_method, small_sample_factor
+from cvxreg.solve.losses import as_compared
 from cvxreg.support.arrays import Array
 
 FLAT = 1e-13
@@ -98,6 +99,9 @@ def measure_sums(
     rows = data.rows if clusters is None else data.rows.transform(partial(_in_clusters, clusters))
     rows = rows.transform(by_outcome) if counted and data.proportions else rows
     rows = rows.transform(methodcaller("weighted_only"))
+    if loss.compares_rows:
+        block = rows.collect("")
+        rows, moments = as_compared(loss.on(block.y), block)
     moments = moments or measure(rows, gram=True)
     span = span_of(rows, moments, p, bool(fit.model.intercept))
     if not 0 < span.rank < n:
@@ -141,7 +145,7 @@ def _block_sums(
     weights, size = block.weight_or_ones, span.rank * (1 if shared else block.offset[0].size)
     hessians, meat = np.zeros(()), np.zeros((clusters or size, size))
     known = shared and (counted or block.weight is None) and block.index is None
-    for some, Z in span.slices(block):
+    for some, Z in span.slices(block, whole=isinstance(equation, RiskSetScores)):
         rows = Slice(Z, block.y[some], block.offset[some], weights[some])
         hessians = hessians + equation.hessians(rows)
         # Independent copies of a row each add its score's square. Any other weight scales the score itself.

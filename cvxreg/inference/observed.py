@@ -51,5 +51,6 @@ def _losses(fit: Fit, block: Block) -> tuple[float, float]:
         return 0.0, 0.0
     eta = block.linear_predictor(fit.coef, fit.intercept)
     nudged = eta + SAME_LOSS * (eta - eta.mean(0) + SAME_LOSS * eta)
-    total, other = (block.weigh(fit.model.loss.value(each, block.y)).sum() for each in (eta, nudged))
+    loss = fit.model.loss.on_weighted(block.y, block.weight_or_ones)
+    total, other = (block.weigh(loss.values(each)).sum() for each in (eta, nudged))
     return total, other

@@ -69,11 +69,28 @@ class RowScores:
         return np.block([[upper[min(k, m), max(k, m)] for m in range(width)] for k in range(width)])[None]
 
 
-def row_scores(loss: Loss, sample: Array, rows: Rows, n: float) -> RowScores:
+@dataclass(frozen=True)
+class RiskSetScores:
+    """Those of the partial likelihood, where a row counts in others' risk sets too. It takes all rows at once."""
+
+    loss: Any
+
+    def scores(self, rows: Slice, times: Array) -> Matrix:
+        likelihood, Z = self.loss.on_weighted(rows.y, rows.weight), rows.Z
+        return scaled_rows(likelihood.scores(rows.eta, Z.toarray() if sp.issparse(Z) else Z), times)
+
+    def hessians(self, rows: Slice) -> Array:
+        second = self.loss.on_weighted(rows.y, rows.weight).jet(rows.eta)[2]
+        return gram(second.root(rows.Z.toarray() if sp.issparse(rows.Z) else rows.Z), None)[None]
+
+
+def row_scores(loss: Loss, sample: Array, rows: Rows, n: float) -> Scores:
     """The scores of a loss on rows whose `offset` holds the whole linear predictor. `sample` is some of their y.
 
     A loss with kinks has no useful second derivative. Its expectation has one, which a wide difference estimates.
     """
+    if loss.compares_rows:
+        return RiskSetScores(loss)
     if loss.on(sample).kind == SMOOTH:
         return RowScores(loss.slopes)
     width = 1.0

@@ -69,11 +69,12 @@ class Span:
         """The matrix C with Z = A C."""
         return np.hstack([np.eye(len(self.size))[:, self.kept], self.mixed])
 
-    def slices(self, block: Block) -> Iterator[tuple[slice, Matrix]]:
-        """Z on consecutive rows of a block."""
+    def slices(self, block: Block, whole: bool = False) -> Iterator[tuple[slice, Matrix]]:
+        """Z on consecutive rows of a block, or on the `whole` of it."""
         X, first = block.X, int(self.intercept)
         sparse = sp.issparse(X.matrix)
         step = 32 * SLICE_ENTRIES // (1 + self.mixed.shape[1]) if sparse else max(SLICE_ENTRIES // X.p, 8 * X.p)
+        step = X.n if whole else step
         for start in range(0, X.n, step):
             some = slice(start, start + step)
             part = X if step >= X.n else X.rows(some)

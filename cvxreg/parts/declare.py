@@ -66,7 +66,7 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
     if model.standardize:
         deviation = measure(block, gram=False).deviation[: block.X.p]
         penalized = cp.multiply(by_row(deviation, b), b)
-        if model.intercept and not deviation.all():
+        if model.centres and not deviation.all():
             others.append(pin_constant_columns(deviation == 0, others, data.shape))
 
     auxiliary = []

@@ -52,6 +52,13 @@ class Specification(Part):
             if not isinstance(getattr(self, name), Integral | np.bool_) or getattr(self, name) not in (0, 1):
                 raise InputError(f"{name} is {brief(getattr(self, name))}, but must be True or False.")
         self._set(lam=number(self.lam, "lam", least=0), constraints=constraints)
+        if self.loss.compares_rows:
+            self._set(intercept=False)
+
+    @property
+    def centres(self) -> bool:
+        """Whether adding a constant to a column of X leaves the coefficients as they are."""
+        return bool(self.intercept or self.loss.compares_rows)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed."""
@@ -121,7 +128,7 @@ class Specification(Part):
     def __repr__(self) -> str:
         shown = [repr(self.loss)] + ([repr(self.penalty), f"lam={self.lam:g}"] if self.penalty else [])
         shown += [f"constraints={list(self.constraints)}"] * bool(self.constraints)
-        shown += ["intercept=False"] * (not self.intercept) + ["standardize=True"] * bool(self.standardize)
+        shown += ["intercept=False"] * (not self.centres) + ["standardize=True"] * bool(self.standardize)
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __copy__(self) -> Self:

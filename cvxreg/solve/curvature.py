@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 
 from cvxreg.cones.program import Entries, Program
 from cvxreg.data.design import Design, Identity
+from cvxreg.forms.joint import Joint
 from cvxreg.solve.predictor import Predictor
 from cvxreg.support.arrays import Array, sum_by
 from cvxreg.support.memory import require_memory
@@ -40,6 +41,8 @@ def _inside(X: Design, second: Array, width: int, first: int = 0) -> Array:
             return X.gram() * high
         return X.gram(weights) if low >= 0 else -X.gram(-weights) if high <= 0 else X.cross(X, weights)
 
+    if isinstance(second, Joint):
+        return second.between(X, first)
     if width == 1:
         return product(second.ravel())
     result = np.zeros((X.p, width, X.p - first, width))
@@ -52,6 +55,8 @@ def _inside(X: Design, second: Array, width: int, first: int = 0) -> Array:
 def _border(X: Design, second: Array, width: int) -> tuple[Array, Array]:
     """On the raw columns: the second derivatives across b and b0, (p, K, K), and within b0, (K, K)."""
     across, corner = np.zeros((X.p, width, width)), np.zeros((width, width))
+    if isinstance(second, Joint):
+        return across, corner
     for k, row in groupby(pair_weights(second, width), itemgetter(0)):
         _, others, weights = map(np.array, zip(*row, strict=True))
         across[:, k, others] = across[:, others, k] = X.correlate(weights).T
@@ -157,6 +162,8 @@ class Curvature:
     @property
     def row_count(self) -> int:
         """The number of rows in `root`."""
+        if isinstance(self.second, Joint):
+            return self.second.root_rows
         return self.size if self.X is None else self.X.n * self.predictor.width
 
     @cached_property
@@ -241,6 +248,8 @@ class Curvature:
             (self.X if everything else self.X.columns(features)).dense(),
             self.predictor.gain[features] * (entries >= 0),
         )
+        if isinstance(self.second, Joint):
+            return self.second.root(columns) * gain
         if width == 1:
             root = columns - self._border[0][features, 0, 0] * self.corner_inverse[0, 0]
             root *= np.sqrt(self.second.reshape(-1, 1))
@@ -265,7 +274,7 @@ class Curvature:
         """The quadratic with this curvature and the given gradient at `centre`, up to a constant."""
         if self.is_diagonal:
             return Program(self.size, gradient - self.diagonal * centre, Entries.diagonal(self.diagonal))
-        if self.prefers_dense:
+        if self.prefers_dense or isinstance(self.second, Joint):
             return Program(self.size, gradient - self.dense @ centre, self._entries)
         assert self.X is not None
         link = self.predictor.link(self.X)

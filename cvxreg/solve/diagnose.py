@@ -120,6 +120,7 @@ def _margins(spread: float, predictor: Predictor, coef: Array, intercept: Array,
 
 def _separation(problem: Problem) -> UnboundedError:
     what = "the classes are separated" if problem.data.classes is not None else "some rows are separated"
+    what = "the partial likelihood is monotone" if problem.model.loss.compares_rows else what
     penalized = any(problem.regularizer.terms)
     how = "Penalize or bound every column" if penalized else "Add a penalty such as L2Squared() or L1()"
     return UnboundedError(

@@ -1,11 +1,14 @@
 """Read the loss on the rows, and find the constant prediction to start from."""
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
 from cvxreg.data.dataset import Dataset
+from cvxreg.data.moments import Moments, measure
 from cvxreg.data.rows import Block, Rows
 from cvxreg.errors import InputError
 from cvxreg.forms.loss import OTHER, PIECEWISE_LINEAR, SMOOTH, Curves, RowLoss, Unread, offset_like
@@ -18,7 +21,7 @@ from cvxreg.support.tolerances import SAME
 def sample_loss(loss: Loss, data: Dataset, rows: Rows, reads: bool) -> RowLoss:
     """The loss on the rows in memory, or on a sample of streamed ones."""
     if isinstance(rows, Block):
-        return loss.on(rows.y, reads=reads)
+        return loss.on_weighted(rows.y, rows.weight_or_ones) if loss.compares_rows else loss.on(rows.y, reads=reads)
     whole, half = loss.on(data.sample, reads=reads), len(data.sample) // 2
     if not loss.is_built_in and half:
         at = np.zeros(whole.shape) + (data.sample.mean() or 1.0)
@@ -31,6 +34,17 @@ def sample_loss(loss: Loss, data: Dataset, rows: Rows, reads: bool) -> RowLoss:
                     "Compute such numbers beforehand."
                 )
     return whole
+
+
+def as_compared(loss: Any, rows: Rows) -> tuple[Block, Moments]:
+    """Each row of X less one of those that it is compared with, and their moments.
+
+    The loss is the same, and whatever it cannot see, such as a column that is constant in each stratum, is now 0.
+    """
+    block = rows.collect("")
+    X = block.X.rows(loss.references())
+    block = replace(block, X=type(X)(block.X.matrix - X.matrix))
+    return block, measure(block, gram=False)
 
 
 def as_squares(loss: Loss, rows: RowLoss, y: Array) -> Loss | None:
@@ -46,6 +60,8 @@ def as_squares(loss: Loss, rows: RowLoss, y: Array) -> Loss | None:
 @np.errstate(all="ignore")
 def null_prediction(loss: Loss, rows: RowLoss, mean: Array, size: float, intercept: bool) -> tuple[Array, float]:
     """A rough constant prediction, and the typical size of a change in it. y has this mean and size."""
+    if loss.compares_rows:
+        return np.zeros(1), 1.0
     centres = rows.centres if isinstance(rows, Curves) else np.zeros(1)
     spread = float(centres.std() if intercept else np.sqrt(np.mean(centres**2)))
     if loss.link is not None:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from cvxreg.data.rows import Block, Rows
+from cvxreg.forms.joint import Joint
 from cvxreg.forms.loss import SMOOTH, RowLoss, squares
 from cvxreg.parts.losses import Loss
 from cvxreg.solve.curvature import Curvature, hessian_sums, scale_in_place
@@ -207,7 +208,8 @@ def _pass(predictor: Predictor, coef: Array, intercept: Array, damping: float, b
     value, first, second = loss_on(block).jet(predictions(predictor, block, coef[None], intercept[None])[0], damping)
     weighted = block.weigh(first).T.reshape(predictor.width, -1)
     gradient, sums = predictor.backward(block.X, weighted)
-    return block.weigh(value).sum(), gradient, sums, np.vdot(weighted, first.T), weighted, block.weigh(second)
+    second = second if isinstance(second, Joint) else block.weigh(second)
+    return block.weigh(value).sum(), gradient, sums, np.vdot(weighted, first.T), weighted, second
 
 
 def _summed_pass(visit: Callable[[Block], Any], width: int, hessian: bool, block: Block) -> tuple[Any, ...]:

@@ -119,8 +119,7 @@ class Problem:
         if block is not None and (self.compressed or count < p):
             return self.objective.centred_columns() if block.X.is_full else None
         return (
-            uncentre(self._factor.root(), self.gram_moments, self.model.intercept)[:, :p]
-            * self.objective.predictor.gain
+            uncentre(self._factor.root(), self.gram_moments, self.model.centres)[:, :p] * self.objective.predictor.gain
         )
 
     @cached_property
@@ -151,7 +150,7 @@ class Problem:
     @property
     def least_singular_value(self) -> float:
         """The least that is not 0; or 1 if it is known not to be small, or X is too large to factor."""
-        quick = self._well_conditioned and self.model.intercept
+        quick = self._well_conditioned and self.model.centres
         return 1.0 if quick or self.singular_values is None else float(self.singular_values.min(initial=1.0))
 
     def rank(self) -> int | None:
@@ -175,7 +174,7 @@ def regularizer_of(model: Specification, data: Dataset, moments: Moments | None,
         ).ravel()
         if not deviation.all() and (any(terms) or constraints):
             pin = pin_constant_columns(deviation == 0, constraints, data.shape)
-            constraints += [pin] * bool(model.intercept)
-            if not model.intercept or np.isfinite(pin.lower[pin.lower != 0]).any():
+            constraints += [pin] * model.centres
+            if not model.centres or np.isfinite(pin.lower[pin.lower != 0]).any():
                 terms = [term and term.of(sp.diags_array(np.sign(deviation))) for term in terms]
     return Regularizer(data.shape, tuple(terms), tuple(constraints), units, reads)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from cvxreg.errors import InputError
 from cvxreg.forms.loss import PIECEWISE_LINEAR, RowLoss
 from cvxreg.parts.losses import Loss
 from cvxreg.parts.specification import Specification
-from cvxreg.solve.losses import as_squares, null_prediction, sample_loss, with_losses
+from cvxreg.solve.losses import as_compared, as_squares, null_prediction, sample_loss, with_losses
 from cvxreg.solve.objective import Objective, Squares
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import MOST_GRAM_COLUMNS, Problem, regularizer_of
@@ -41,7 +42,8 @@ def set_up(model: Specification, data: Dataset, *, many: bool, reads: bool = Tru
         return signal
     regularizer = regularizer_of(model, data, None, reads)
     moments = _moments(model, loss, sample, regularizer, data, rows, many)
-    objective, scaling = _objective(model, loss, sample, data, rows, moments)
+    rows, seen = as_compared(sample, rows) if loss.compares_rows else (rows, moments)
+    objective, scaling = _objective(model, loss, sample, data, rows, seen, moments.deviation[:p])
     compressed = False
     if moments.gram is not None and isinstance(objective, Squares):
         compressed = data.block is None or (
@@ -50,7 +52,7 @@ def set_up(model: Specification, data: Dataset, *, many: bool, reads: bool = Tru
         objective = _with_gram(objective, moments, Factor(moments, rows), compressed)
     if not compressed:
         centre = objective.predictor.centre
-        origin = centre * moments.far[:p]
+        origin = centre * seen.far[:p]
         moved = rows.transform(partial(_moved, origin if origin.any() else None, scaling.level * (sample is None)))
         moved = moved if sample is None else with_losses(moved, loss, sample, scaling.level, reads)
         objective = replace(objective, rows=moved, predictor=replace(objective.predictor, centre=centre - origin))
@@ -87,18 +89,18 @@ def _moments(
 
 
 def _objective(
-    model: Specification, loss: Loss, sample: RowLoss | None, data: Dataset, rows: Rows, moments: Moments
+    model: Specification, loss: Loss, sample: RowLoss | None, data: Dataset, rows: Rows, moments: Moments, units: Any
 ) -> tuple[Objective, Scaling]:
-    """The objective on the rows as they are, and the change of variables that it stands for."""
+    """The objective on the rows as they are, and the change of variables that it stands for. `units` standardize."""
     p, deviation, mean = data.columns.count, moments.deviation, moments.mean
-    size = deviation if model.intercept else np.hypot(deviation, mean)
-    units = np.where(deviation[:p] > 0, deviation[:p], 1.0) if model.standardize else None
+    size = deviation if model.centres else np.hypot(deviation, mean)
+    units = np.where(units > 0, units, 1.0) if model.standardize else None
     gain = (size[:p] > 0) / (1.0 if units is None else units)
-    scale, centre = size[:p] * gain, mean[:p] * model.intercept
+    scale, centre = size[:p] * gain, mean[:p] * model.centres
     if not scale.all():
         # Only the penalty places such a column, so it gets as much room as any other.
         scale[scale == 0] = scale[scale > 0].min() if scale.any() else 1.0
-    predictor = Predictor(data.outputs, bool(model.intercept), centre, gain, centre * gain / scale)
+    predictor = Predictor(data.outputs, model.centres, centre, gain, centre * gain / scale)
 
     end = len(mean) if loss.of_residual else p + data.sample[0].size
     level, y_size = mean[p:end], size[p:end]

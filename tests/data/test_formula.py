@@ -164,7 +164,7 @@ def test_a_factor_with_many_levels_stays_sparse():
 
 def test_a_subset_of_terms_learns_its_own_means_and_keeps_all_levels():
     frame = patients()
-    terms, y, _, _ = resolve("y ~ center(dose) + region", None, None, None, frame)
+    terms, y, _, _ = resolve(cr.SquaredLoss(), "y ~ center(dose) + region", None, None, None, frame)
     rows = np.flatnonzero(frame.region != "west")
     fit = cr.ridge(0.1).fit(terms.take(rows), y[rows])
     assert fit.to_pandas()["region[T.west]"] == 0

@@ -53,6 +53,13 @@ def _cbind(*columns: Any) -> Any:
     return np.column_stack([np.asarray(column, float) for column in columns])
 
 
+def _surv(*columns: Any) -> Any:
+    """As in R, the status may be 1 for censoring and 2 for an event, and without one every row is an event."""
+    y = _cbind(*columns) if len(columns) > 1 else _cbind(*columns, np.ones(len(columns[0])))
+    y[:, -1] -= set(np.unique(y[:, -1])) in ({1, 2}, {2})
+    return y
+
+
 FUNCTIONS: dict[str, Any] = {
     **{name: function for name, function in TRANSFORMS.items() if name != "hashed"},
     **BASES,
@@ -65,7 +72,7 @@ FUNCTIONS: dict[str, Any] = {
     "relevel": _relevel,
     "offset": lambda x: np.asarray(x, float),
     "cbind": _cbind,
-    "Surv": _cbind,
+    "Surv": _surv,
     "c": lambda *values: list(values),
     "ifelse": np.where,
     "pmin": np.minimum,
@@ -85,6 +92,8 @@ INSTEAD = {
     "sd": "For x / sd(x), write scale(x).",
     "T": "Write TRUE or True.",
     "F": "Write FALSE or False.",
+    "strata": "Name the column in the loss, as in CoxLoss(strata='site').",
+    "cluster": "Fit without it, and call sandwich(fit, formula, data=frame, groups='id').",
     "rcs": "Write ns(x, df=4).",
 }
 """What to write for names of R that are not here."""

@@ -32,11 +32,20 @@ class Offset:
 
 
 def read(
-    formula: str, y: Any, weight: Any, offset: Any, data: Any, intercept: bool, binary: bool, needed: tuple[str, ...]
+    formula: str,
+    y: Any,
+    weight: Any,
+    offset: Any,
+    data: Any,
+    intercept: bool,
+    binary: bool,
+    needed: tuple[str, ...],
+    reserved: tuple[str, ...],
 ) -> tuple[Terms, Any, Any, Any]:
-    """The terms, y, weights and offset. The last three may be given as names of columns of `data`."""
-    if data is None and (hasattr(type(y), "columns") or isinstance(y, Mapping)):
-        y, data = None, y
+    """The terms, y, weights and offset. The last three may be given as names of columns of `data`.
+
+    A dot leaves out those columns, and the `reserved` ones.
+    """
     if data is None:
         raise InputError(f"X is the formula {formula!r}, which needs data=, a data frame that holds its columns.")
     frame, scope = frames.as_pandas(data, "data"), _caller_variables()
@@ -44,7 +53,7 @@ def read(
     inputs.require_aligned(data=data, **given)
     columns = tuple(frame.columns.tolist())
     text = " + ".join([formula, *(f"`{name}`" if name in columns else name for name in needed)])
-    parsed = parse(text, columns, tuple(value for value in given.values() if isinstance(value, str)))
+    parsed = parse(text, columns, (*reserved, *(value for value in given.values() if isinstance(value, str))))
     source: Any = offset if isinstance(offset, str) else None
     y, weight, offset = (inputs.column_or_values(value, frame, name) for name, value in given.items())
     if (y is None) == (not parsed.responses):

@@ -59,6 +59,8 @@ class Loss(Part):
     """Whether it takes exactly two classes."""
     shift_invariant: ClassVar[bool] = False
     """Whether adding one number to all K predictions of a row leaves its loss unchanged."""
+    compares_rows: ClassVar[bool] = False
+    """Whether it depends only on differences between rows' predictions. It then has no intercept, and `on_weighted`."""
 
     def __post_init__(self) -> None:
         if self.reduction not in ("mean", "sum"):
@@ -86,6 +88,10 @@ class Loss(Part):
             return np.reshape(rows.value, len(y))
 
         return Unread(prediction.shape, values, self.derivatives and (lambda eta: self.derivatives(eta, y)), found)
+
+    def on_weighted(self, y: Array, weights: Array) -> RowLoss:
+        """`on`, for a loss whose rows depend on the others' weights. It is still per unit of a row's own."""
+        return self.on(y, compare=False)
 
     def value(self, prediction: Array, y: Array) -> Array:
         """The loss of each row. For many predictions, call `on` once."""
@@ -150,6 +156,19 @@ class Loss(Part):
                 f"y has {len(classes)} classes, but {type(self).__name__} takes two. Use MultinomialLoss for more."
             )
         return classes if levels is None else classes[np.argsort([levels.index(label) for label in classes])]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of the user's data that the loss reads besides y."""
+        return ()
+
+    def gather(self, X: Any, y: Any, data: Any) -> tuple[Any, Any]:
+        """X without those columns and y with them, so that they follow its rows. A second call changes nothing."""
+        return X, y
+
+    def as_numbers(self, y: Any) -> Any:
+        """A gathered y, with any labels among those columns as numbers."""
+        return y
 
     def encode(self, y: Array, classes: Array | None) -> Array:
         """y as the numbers that `expr` takes."""

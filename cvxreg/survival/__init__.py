@@ -1,0 +1,1 @@
+"""Cox's proportional hazards: risk sets, the partial likelihood, concordance and survival curves."""
