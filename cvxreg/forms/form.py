@@ -118,6 +118,20 @@ class Form:
             start += own
         return cls(size, width, tuple(terms), constants, tuple(each for form, *_ in parts for each in form.unread))
 
+    @cached_property
+    def as_moving(self) -> "Form":
+        """As the only part of a model. It is kept, so that what is derived from a cached form is cached too."""
+        return Form.join(self.size, BUDGETS, [(self, MOVING, None)]).without_copies()
+
+    @cached_property
+    def resting(self) -> Array:
+        """Where to start: each variable at the kink nearest to 0 at which its table is least, or else within its bounds."""
+        edges, zero = self.entrywise.edges, np.zeros(self.width)
+        if not (np.isfinite(edges) & (edges != 0)).any():
+            return zero
+        far = self.entrywise.at(1.0 * (np.arange(len(self.constants)) >= MOVING)).prox(zero, zero, np.full(self.width, 1e100))
+        return np.where(far.across == np.inf, far.point, zero.clip(edges[:, 0], edges[:, -1]))
+
     def times(self, factor: float) -> "Form":
         """A multiple."""
         scaled = (term._replace(atom=term.atom.times(factor)) for term in self.terms)

@@ -199,6 +199,7 @@ class Selection(Map):
 
     def after(self, inner: Map) -> Map:
         picked = inner.take(self.index)
+        picked = picked if isinstance(picked, Selection) else simplest(picked.matrix, picked.offset)
         picked = picked if self.is_plain else picked.times(self.gain)
         return picked.with_offset(picked.offset + self.offset)
 

@@ -100,17 +100,6 @@ class Problem:
         return result if effect.all() else np.where(effect > 0, result, self.objective.spread / scale)
 
     @cached_property
-    def resting(self) -> Array:
-        """Where to start: each variable at the kink nearest to 0 at which its table is least, or else within its bounds."""
-        form = self.regularizer.form
-        edges, zero = form.entrywise.edges, np.zeros(form.width)
-        if not (np.isfinite(edges) & (edges != 0)).any():
-            return zero
-        table = form.entrywise.at(np.append(np.zeros(MOVING), np.ones(len(form.constants) - MOVING)))
-        far = table.prox(zero, zero, np.full(form.width, 1e100))
-        return np.where(far.across == np.inf, far.point, zero.clip(edges[:, 0], edges[:, -1]))
-
-    @cached_property
     def root(self) -> Array | None:
         """A dense matrix with the cross-products of the centred columns, in theta's units; None if X is too large."""
         p, count, block = self.data.columns.count, self.moments.count, self.objective.block

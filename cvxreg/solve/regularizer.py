@@ -69,6 +69,8 @@ class Regularizer:
             return Form(
                 self.size, self.size, (), np.zeros(len(self.terms)), ("all of it, as this solver does not read",)
             )
+        if len(self.parts) == 1 and self.terms[MOVING] is not None:
+            return self.parts[0][1].as_moving
         return Form.join(self.size, len(self.terms), [part[1:] for part in self.parts]).without_copies()
 
     @cached_property

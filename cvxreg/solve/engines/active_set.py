@@ -31,6 +31,7 @@ class ActiveSet(Penalized):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
+        self.x = self.x.copy()
         self.factor, self.free, self.ridge = np.zeros((0, 0)), np.zeros(0, np.intp), np.zeros(0)
         """The factor, its variables, and the table's curvature that it holds for each."""
         self.lineage: object = None
@@ -44,7 +45,7 @@ class ActiveSet(Penalized):
             return "penalties and constraints that act entry by entry"
         with np.errstate(all="ignore"):
             finite = all(
-                np.isfinite(t.atom.jet(t.map(problem.resting) + by)[1]).all() for t in form.others for by in (0, -1e-9)
+                np.isfinite(t.atom.jet(t.map(problem.regularizer.form.resting) + by)[1]).all() for t in form.others for by in (0, -1e-9)
             )
         return None if finite else "penalties whose slopes are finite around 0"
 

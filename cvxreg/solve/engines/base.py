@@ -32,7 +32,7 @@ class Engine(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.form = problem, problem.regularizer.form
-        self.x = problem.resting.copy()
+        self.x = self.form.resting
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:

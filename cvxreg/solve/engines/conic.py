@@ -65,7 +65,7 @@ class Conic(Engine):
         unread = bool(problem.regularizer.form.unread) and any(problem.regularizer.terms)
         return (
             (unread or super().selects(problem))
-            and not problem.resting.any()
+            and not problem.regularizer.form.resting.any()
             and problem.regularizer.form.width == problem.regularizer.size
         )
 

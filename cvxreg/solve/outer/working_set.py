@@ -36,7 +36,7 @@ class WorkingSet:
         """Solutions in order. Raises `Unsolved` if the set outgrows its limit."""
         method, engine, objective = self.method, self.method.engine, self.method.objective
         batch, done = method.batch if engine.cheap else 1, 0
-        self.held = self.last = method.problem.resting
+        self.held = self.last = method.problem.regularizer.form.resting
         self._start(points[:batch])
         while done < len(points):
             assert self.smaller is not None
