@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, spatial
 
-from benchmarks.problem import GROUP_SIZE, NODE_SIZE
+from benchmarks.problem import GROUP_SIZE, NODE_SIZE, TWEEDIE_POWER
 
 N_EFFECTS = 20
 SIGNAL_TO_NOISE = 3.0
@@ -51,6 +51,14 @@ def response(rng: np.random.Generator, X: Any, loss: str) -> np.ndarray:
         return np.argmax([_noisy_score(rng, X) for _ in range(N_CLASSES)], axis=0).astype(float)
     if loss == "poisson":
         return rng.poisson(np.exp(0.7 * _score(rng, X))).astype(float)
+    if loss == "gamma":
+        return rng.gamma(2, np.exp(0.7 * _score(rng, X)) / 2)
+    if loss == "tweedie":  # a Poisson number of gamma amounts, with dispersion 1
+        mean, up, down = np.exp(0.7 * _score(rng, X)), 2 - TWEEDIE_POWER, TWEEDIE_POWER - 1
+        return rng.gamma(rng.poisson(mean**up / up) * up / down, down * mean**down)
+    if loss == "cox":
+        death, censoring = rng.exponential(np.exp(-_score(rng, X))), rng.exponential(2, X.shape[0])
+        return np.column_stack([np.minimum(death, censoring), death < censoring])
     score = _noisy_score(rng, X)
     return (score > 0).astype(float) if loss in ("logistic", "hinge") else 1 + score
 

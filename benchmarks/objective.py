@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, special
 
 from benchmarks import expressions
-from benchmarks.problem import HUBER_DELTA, L1_RATIO, Problem, Solution
+from benchmarks.problem import HUBER_DELTA, L1_RATIO, TWEEDIE_POWER, Problem, Solution
 
 # Each takes y, the prediction and the level, and gives the loss of each row.
 ROW_LOSSES: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {
@@ -16,6 +16,8 @@ ROW_LOSSES: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {
     "logistic": lambda y, eta, _: np.logaddexp(0, eta) - y * eta,
     "quantile": lambda y, eta, tau: (y - eta) * (tau - (y < eta)),
     "poisson": lambda y, eta, _: np.exp(eta) - y * eta,
+    "gamma": lambda y, eta, _: eta + y * np.exp(-eta),
+    "tweedie": lambda y, eta, _, p=TWEEDIE_POWER: np.exp((2 - p) * eta) / (2 - p) + y * np.exp((1 - p) * eta) / (p - 1),
     "huber": lambda y, eta, _: special.huber(HUBER_DELTA, y - eta),
     "expectile": lambda y, eta, tau: (y - eta) ** 2 * np.abs(tau - (y < eta)),
     "hinge": lambda y, eta, _: np.maximum(0, 1 - (2 * y - 1) * eta),
@@ -93,6 +95,10 @@ def _loss(problem: Problem, eta: np.ndarray) -> float:
     y = problem.y.reshape(len(problem.y), -1)
     if problem.loss == "multinomial":
         return np.mean(special.logsumexp(eta, axis=1) - (eta * _one_hot(problem)).sum(axis=1))
+    if problem.loss == "cox":
+        latest_first = np.argsort(-y[:, 0])
+        eta, event = eta[latest_first, 0], y[latest_first, 1]
+        return np.mean(event * (np.logaddexp.accumulate(eta) - eta))
     if problem.loss == "sqrt":
         return np.sqrt(np.mean((y - eta) ** 2))
     rows = ROW_LOSSES[problem.loss](y, eta, problem.tau)
@@ -102,6 +108,8 @@ def _loss(problem: Problem, eta: np.ndarray) -> float:
 def _null_prediction(problem: Problem) -> np.ndarray:
     if problem.loss == "multinomial":
         constant = np.log(_one_hot(problem).mean(axis=0))
+    elif problem.loss == "cox":
+        constant = 0.0
     elif problem.loss in ("squared", "sqrt"):
         constant = np.nanmean(problem.y, axis=0)
     else:
@@ -114,6 +122,9 @@ def _null_slopes(problem: Problem) -> np.ndarray:
     y, eta = problem.y.reshape(len(problem.y), -1), _null_prediction(problem)
     if problem.loss == "multinomial":
         return np.exp(eta) - _one_hot(problem)
+    if problem.loss == "cox":
+        at_risk = y[:, :1] >= y[:, 0]
+        return at_risk / at_risk.sum(axis=0) @ y[:, 1:] - y[:, 1:]
     if problem.loss == "sqrt":
         return (eta - y) / y.std()
     row_loss, step = ROW_LOSSES[problem.loss], 1e-5

@@ -40,6 +40,8 @@ STATSMODELS = Solver("statsmodels", "specialists.statsmodels_quantile", {}, 3)
 CONDAT_2013 = Solver("tvdcondat2013 tvd_2013", "specialists.condat", {"function": "tvd_2013"})
 CONDAT_2017 = Solver("tvdcondat2013 tvd_2017", "specialists.condat", {"function": "tvd_2017"})
 
+COXNET = Solver("scikit-survival", "specialists.coxnet", {}, 9)
+GLUM = Solver("glum", "specialists.glum_path", {}, 4)
 SORTEDL1 = Solver("sortedl1", "specialists.sortedl1_path", {}, 4)
 PROX_TV = tuple(
     Solver(f"prox-tv {method}", "specialists.prox_tv_image", {"method": method}, 6)

@@ -14,6 +14,7 @@ STRIDES = {"latent": 0.7, "overlap": 0.5}  # from one overlapping group to the n
 NODE_SIZE = 4  # coefficients per node of the network lasso
 L1_RATIO = 0.5  # of the sparse group lasso
 HUBER_DELTA = 1.0
+TWEEDIE_POWER = 1.5
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Problem:
 
     @property
     def n_outputs(self) -> int:
+        if self.loss == "cox":  # y holds times, of which no two are equal, and events
+            return 1
         return int(self.y.max()) + 1 if self.loss == "multinomial" else self.y[0].size
 
     @property

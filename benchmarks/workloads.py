@@ -60,6 +60,7 @@ _TALL_LASSO = (peers.SKLEARN_PATH, peers.ADELIE_COVARIANCE, peers.ADELIE, peers.
 _SPARSE_LASSO = (peers.GLMNET_NAIVE, peers.CELER, peers.ADELIE)
 _CV_LASSO = (peers.SKLEARN_CV, peers.CV_GLMNET)
 _LOGISTIC = (peers.GLMNET, peers.GLMNET_BOUND, peers.ADELIE)
+_COX = (peers.GLMNET, peers.COXNET)
 _TALL_GROUP = (peers.ADELIE_COVARIANCE, peers.ADELIE)
 _CONDAT = (peers.CONDAT_2013, peers.CONDAT_2017)
 _TALL_QUANTILE = (peers.QUANTREG_PFN, peers.QUANTREG_PFNB, peers.QUANTREG_FN, peers.STATSMODELS)
@@ -150,6 +151,13 @@ _PATHS = [
     Workload("logistic-path-tall", "logistic", "l1", (10_000, 200), _down_to(0.01), 2, _LOGISTIC),
     Workload("logistic-path-wide", "logistic", "l1", (300, 10_000), _down_to(0.01), 2, _LOGISTIC),
     Workload("multinomial-path", "multinomial", "l1", (3_000, 200), _down_to(0.01), 2, (peers.GLMNET,)),
+    Workload("cox-path-tall", "cox", "l1", (1_500, 300), _down_to(0.001), 2, _COX, uncentred=True),
+    Workload("cox-path-wide", "cox", "l1", (200, 10_000), _down_to(0.01), 2, _COX, uncentred=True),
+    *(
+        Workload(f"{loss}-path-{size}", loss, "l1", shape, _down_to(last), 2, (peers.GLUM,), uncentred=True)
+        for loss in ("gamma", "tweedie")
+        for size, shape, last in (("tall", (10_000, 100), 0.001), ("wide", (300, 1_000), 0.05))
+    ),
     Workload("group-path-tall", "squared", "group", (20_000, 500), _down_to(0.001), 2, _TALL_GROUP),
     Workload("group-path-wide", "squared", "group", (500, 20_000), _down_to(0.01), 2, (peers.ADELIE,)),
     Workload("sparse-group-path", "squared", "sparse-group", (500, 2_000), _down_to(0.05), 2, (peers.SKGLM,)),

@@ -126,9 +126,10 @@ _LAZY = {
     "inference.debiasing": ["debias"],
     "results.inference": ["Inference"],
     "results.side_by_side": ["coefficient_table"],
+    "survival.baseline": ["BaselineHazard", "baseline_hazard"],
+    "survival.ranking": ["concordance"],
     "smooth": ["Additive", "Kernel", "Spline", "fit_nonlinear"],
     "selection": [
-        "CoxLoss",
         "CrossValidation",
         "adaptive",
         "compare_models",

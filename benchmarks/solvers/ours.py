@@ -12,7 +12,7 @@ import cvxreg as cr
 from benchmarks import expressions
 from benchmarks.expressions import differences, spelled
 from benchmarks.objective import lam_max
-from benchmarks.problem import HUBER_DELTA, L1_RATIO, Problem, Solution
+from benchmarks.problem import HUBER_DELTA, L1_RATIO, TWEEDIE_POWER, Problem, Solution
 from benchmarks.solvers.common import choice
 from benchmarks.worker import Clock
 
@@ -22,6 +22,9 @@ LOSSES: dict[str, Callable[[float], Any]] = {
     "multinomial": lambda _: cr.MultinomialLoss(),
     "quantile": lambda tau: cr.QuantileLoss(tau),
     "poisson": lambda _: cr.PoissonLoss(),
+    "gamma": lambda _: cr.GammaLoss(),
+    "tweedie": lambda _: cr.TweedieLoss(TWEEDIE_POWER),
+    "cox": lambda _: cr.CoxLoss(),
     "huber": lambda _: cr.HuberLoss(HUBER_DELTA),
     "expectile": lambda tau: cr.ExpectileLoss(tau),
     "hinge": lambda _: cr.HingeLoss(),

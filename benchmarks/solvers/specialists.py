@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from benchmarks.problem import L1_RATIO, Problem, Solution
+from benchmarks.problem import L1_RATIO, TWEEDIE_POWER, Problem, Solution
 from benchmarks.solvers.common import THREADS, centre, uncentre
 from benchmarks.worker import Clock
 
@@ -54,6 +54,30 @@ def sortedl1_path(problem: Problem, clock: Clock, tol: float) -> Solution:
         X, y, means = centre(problem)
         path = model.path(X, y, alphas=problem.lams, **to_the_end)
     return uncentre(problem, means, np.reshape(path.coefs, (X.shape[1], len(problem.lams))).T)
+
+
+def coxnet(problem: Problem, clock: Clock, tol: float) -> Solution:
+    """It stops once the likelihood hardly changes, and its last fit then stands for the remaining points."""
+    from sksurv.linear_model import CoxnetSurvivalAnalysis
+    from sksurv.util import Surv
+
+    y = Surv.from_arrays(problem.y[:, 1] == 1, problem.y[:, 0])
+    model = CoxnetSurvivalAnalysis(alphas=problem.lams, l1_ratio=1.0, tol=tol, max_iter=10**7)
+    with clock:
+        coefs = model.fit(problem.X, y).coef_.T
+    count = len(problem.lams)
+    return Solution(np.zeros(count), coefs[np.arange(count).clip(max=len(coefs) - 1)], note=f"{len(coefs)} points")
+
+
+def glum_path(problem: Problem, clock: Clock, tol: float) -> Solution:
+    from glum import GeneralizedLinearRegressor, TweedieDistribution
+
+    family = "gamma" if problem.loss == "gamma" else TweedieDistribution(TWEEDIE_POWER)
+    path = {"alpha": problem.lams, "alpha_search": True, "l1_ratio": 1.0}
+    model = GeneralizedLinearRegressor(family=family, link="log", gradient_tol=tol, **path)
+    with clock:
+        model.fit(problem.X, problem.y)
+    return Solution(model.intercept_path_, model.coef_path_)
 
 
 def prox_tv_image(problem: Problem, clock: Clock, tol: float, method: str) -> Solution:

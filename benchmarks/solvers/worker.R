@@ -32,7 +32,8 @@ load_problem <- function(folder) {
 # Each returns intercepts with the class varying fastest, and coefficients by class, then column, then point.
 solvers <- list(
   glmnet = function(problem, tol, ...) {
-    family <- c(squared = "gaussian", logistic = "binomial", multinomial = "multinomial")[[problem$loss]]
+    family <- c(squared = "gaussian", logistic = "binomial", multinomial = "multinomial", cox = "cox")[[problem$loss]]
+    if (family == "cox") problem$y <- matrix(problem$y, ncol = 2, dimnames = list(NULL, c("time", "status")))
     call <- function(fitter, ...) {
       fitter(problem$X, problem$y, family = family, lambda = problem$lams, standardize = FALSE, ...)
     }
@@ -51,6 +52,7 @@ solvers <- list(
     }
     if (length(fit$lambda) < length(problem$lams)) stop("glmnet did not finish the path")
     by_class <- if (is.list(fit$beta)) fit$beta else list(fit$beta)
+    if (family == "cox") fit$a0 <- 0 * fit$lambda
     list(intercepts = as.matrix(fit$a0), coefs = do.call(rbind, lapply(by_class, as.vector)), note = note)
   },
   quantreg = function(problem, method, tol = NULL) {

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from cvxreg.data import inputs
 from cvxreg.estimators.base import Estimator
@@ -29,13 +30,24 @@ class Regressor(RegressorMixin, Estimator):
         shares = inputs.per_row(y, "y", None, labels=True)
         return shares.dtype.kind == "f" and shares.min() >= 0 and shares.max() <= 1
 
+    def _target(self, y: Any) -> Array:
+        return y if self._loss.compares_rows and y is not None else super()._target(y)
+
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Predictions on the scale of y."""
         eta = self._linear_predictor(X, offset)
         return self.fit_.model.loss.mean(eta)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """R squared. For a list of quantile levels, the mean share of their check losses that is explained."""
+        """R squared. For a list of quantile levels, the mean share of their check losses that is explained.
+
+        For a Cox model it is the concordance.
+        """
+        if self._loss.compares_rows:
+            from cvxreg.survival.ranking import concordance
+
+            check_is_fitted(self, "fit_")
+            return concordance(self.fit_, self._features(X, reset=False), y, sample_weight=sample_weight, offset=offset)
         predicted = self.predict(X, offset)
         if predicted.ndim == 1 or self.fit_.model.loss.is_squares:
             return r2_score(y, predicted, sample_weight=sample_weight)
@@ -50,6 +62,8 @@ class Regressor(RegressorMixin, Estimator):
 
     def _needs_counts(self) -> bool:
         """Whether the loss refuses a negative y."""
+        if getattr(self._loss, "compares_rows", False):
+            return False
         try:
             self._loss.encode(-np.ones(1), None)
         except ValueError:

@@ -40,4 +40,4 @@ class Joint(ABC):
             return root.T @ root
         step = max(CHUNK_ENTRIES // max(self.root_rows, X.n), 1)
         parts = (X.columns(slice(start, start + step)).dense() for start in range(first, X.p, step))
-        return np.hstack([X.correlate(self.times(part).T).T for part in parts])
+        return np.hstack([np.zeros((X.p, 0)), *(X.correlate(self.times(part).T).T for part in parts)])

@@ -49,6 +49,8 @@ def debias(
     counted, groups = are_counts(frequency_weights), aligned_groups(groups, X, y, data)
     dataset = prepare(model.loss, X, y, sample_weight, offset, data, model.intercept)
     loss = SquaredLoss() if model.loss.is_squares else model.loss.plain()
+    if loss.compares_rows:
+        raise InputError(f"debias needs a loss that is a sum over independent rows, which {loss!r} is not.")
     if dataset.outputs or dataset.is_signal or loss.quantile_levels or loss.on(dataset.sample).kind != SMOOTH:
         raise InputError(
             f"debias needs X and a smooth loss with one output, such as squared, logistic or Poisson, not {loss!r}."

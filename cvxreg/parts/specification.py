@@ -64,7 +64,8 @@ class Specification(Part):
         """A copy with some arguments changed."""
         if unknown := changes.keys() - vars(self).keys():
             raise InputError(f"A model has no argument {min(unknown)!r}. It has {', '.join(vars(self))}.")
-        return dataclasses.replace(self, **changes)
+        # A loss that compares rows has set `intercept` itself, which another loss should not inherit.
+        return dataclasses.replace(self, **{"intercept": self.centres, **changes})
 
     @property
     def budgets(self) -> tuple[Budget, ...]:

@@ -130,6 +130,9 @@ class Plane:
 
     def _profiled(self, moves: Array) -> Array:
         """The summed loss after each move from the solution, minimised over the intercept."""
+        if self.model.loss.compares_rows:
+            loss = self.model.loss.on_weighted(self.y, self.weights)
+            return np.array([loss.values(self.pair @ move + self.prediction) @ self.weights for move in moves])
         unit = self._reach[0] * self.spread[0]
 
         def total(shift: Array, first: Array, second: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import gammaln
@@ -11,6 +11,7 @@ from scipy.special import gammaln
 from cvxreg.data.counts import are_counts
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
+from cvxreg.parts.losses import CoxLoss
 from cvxreg.results import Fit, Path
 from cvxreg.results.table import Displayed, Table
 from cvxreg.selection.dispersion import estimate_dispersion
@@ -87,7 +88,7 @@ def information_criteria(
     weight = result.context.total_weight
     n = weight if counted else result.context.n_rows
     number(gamma, "gamma", least=0)
-    if not (loss.is_squares or loss.log_normalizer or loss.quantile_levels):
+    if not (loss.is_squares or loss.log_normalizer or loss.quantile_levels or loss.compares_rows):
         raise InputError(f"{loss!r} is not a log-likelihood, so it has no AIC. Choose lambda with cross_validate.")
     dispersed = loss.is_squares or loss.variance is not None
     if noise_variance is not None and (not dispersed or number(noise_variance, "noise_variance") <= 0):
@@ -107,6 +108,11 @@ def information_criteria(
         notes.append(f"The noise variance comes from {source}.")
     if loss.is_squares and noise_variance:
         deviance = 2 * total / noise_variance + n * width * np.log(2 * np.pi * noise_variance)
+    elif loss.compares_rows:
+        # As in R's survival package, the sample size is the number of events (Volinsky and Raftery, 2000).
+        block = dataset.rows.collect("").weighted_only()
+        events = block.weight_or_ones[cast(CoxLoss, loss).spells(block.y).event]
+        deviance, n = 2 * (total - events.sum() / unit * np.log(unit)), events.sum() if counted else len(events)
     elif loss.log_normalizer:
         each = partial(loss.log_normalizer, dispersion=noise_variance) if dispersed else loss.log_normalizer
         normalizer = _orderings if dataset.proportions and not counted else partial(_normalizer, each)

@@ -137,17 +137,22 @@ def _score_fold(
 ) -> tuple[Array, float]:
     """The fold's scores and weight. Where a refit has no minimum, the score is the worst possible."""
     try:
-        return _score_path(sample, fit_subset(sample, model, fitted, options, train), scoring, held, test)
+        return _score_path(sample, fit_subset(sample, model, fitted, options, train), scoring, fitted, held, test)
     except Unfinished as stop:
         if not len(stop.lams):
             raise
         path = fit_subset(sample, model, fitted, options | {"lams": stop.lams}, train)
     scores = np.full(len(options["lams"]), -np.inf if scoring.greater_is_better else np.inf)
-    scores[np.isin(options["lams"], path.lams)], weight = _score_path(sample, path, scoring, held, test)
+    scores[np.isin(options["lams"], path.lams)], weight = _score_path(sample, path, scoring, fitted, held, test)
     return scores, weight
 
 
-def _score_path(sample: Sample, path: Any, scoring: Scoring, held: Select, test: Moments | None) -> tuple[Array, float]:
+def _score_path(
+    sample: Sample, path: Any, scoring: Scoring, fitted: Select, held: Select, test: Moments | None
+) -> tuple[Array, float]:
+    if scoring.jointly is not None:
+        sides = (narrowed(sample, side).predictions(path, side, lambda *both: both)[0] for side in (fitted, held))
+        return scoring.jointly(*sides)
     if scoring.is_squares and test is not None and (squares := _squares(path, test)) is not None:
         return scoring.finish(squares / (2 * test.weight)), test.weight
     sample = narrowed(sample, held)

@@ -118,11 +118,14 @@ def observe(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: A
         if isinstance(model, Model | Refit) and not divisible["X"].learns:
             return Sample(whole, unweighted=divisible["sample_weight"] is None, raw=divisible["X"])
         return RawSample(whole, {"X": whole}, divisible)
+    given, y = divisible, divisible["y"]
     if not isinstance(model, Model | Refit):
         if is_lazy(X):
             raise InputError(f"{type(model).__name__} learns its columns from rows in memory. Load X first.")
         inputs.require_aligned(**given)
-        inputs.per_row(y, "y", X.shape[0] if hasattr(X, "shape") else len(X), labels=model.loss.classifies)
+        inputs.per_row(
+            model.loss.as_numbers(y), "y", X.shape[0] if hasattr(X, "shape") else len(X), labels=model.loss.classifies
+        )
         return RawSample(prepare(model.loss, None, y, sample_weight, offset), given, divisible)
     return Sample(prepare(model.loss, **given), unweighted=sample_weight is None and not isinstance(X, Dataset))
 

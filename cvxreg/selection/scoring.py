@@ -33,10 +33,16 @@ class Scoring:
     greater_is_better: bool = False
     least: Callable[[Array], Array] | None = None
     """The least that `per_row` can be for each y, which is subtracted. It would make folds differ by their y alone."""
+    jointly: Callable[..., tuple[Array, float]] | None = None
+    """Or, for a loss that compares rows: a fold's scores and weight, from its training and its test rows."""
 
 
 def make_scoring(scoring: Any, loss: Loss, classes: Array | None, outputs: tuple[int, ...]) -> Scoring:
     """What the argument `scoring` stands for, for a model with this loss."""
+    if not callable(scoring) and (loss.compares_rows or getattr(scoring, "compares_rows", False)):
+        from cvxreg.selection.survival import survival_scoring
+
+        return survival_scoring(scoring, loss)
     if scoring is None or isinstance(scoring, Loss):
         return _by_loss(loss if scoring is None else scoring, loss, classes, outputs)
     if isinstance(scoring, str):

@@ -115,8 +115,8 @@ def sensitivities(
 ) -> Iterator[Sensitivity | None]:
     """One for each fit whose moves are known, on the rows of positive weight."""
     model, moments, p = fits[0].model, measure(rows, gram=False), len(fits[0].coef)
-    width, origin = fits[0].coef[0].size, moments.mean[:p] * moments.far[:p] * model.intercept
-    if model.intercept and moments.constant[:p].any():
+    width, origin = fits[0].coef[0].size, moments.mean[:p] * moments.far[:p] * model.centres
+    if model.centres and moments.constant[:p].any():
         origin = np.where(moments.constant[:p], np.nan, origin)
     used = [np.unique(each.basis.nonzero()[0] // width) if each else np.zeros(0, int) for each in moves]
     union = np.unique(np.concatenate(used))
@@ -151,6 +151,8 @@ def _block_hessians(
     if loss.is_squares:
         return (_cross(X, block.weight_or_ones, width),)
     eta, known = block.linear_predictor(coef, intercept), known or loss.on(block.y, compare=False)
+    if loss.compares_rows:
+        return (np.pad(loss.on_weighted(block.y, block.weight_or_ones).jet(eta)[2].between(X), (1, 0)),)
     if known.kind == SMOOTH:
         return (_cross(X, block.weigh(known.jet(eta)[2]), width),)
     assert isinstance(known, Curves)

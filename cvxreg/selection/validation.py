@@ -42,9 +42,9 @@ def cross_validate(
     `cv` is a number of shuffled folds, which `seed` fixes and which are stratified for classes and keep each of
     `groups` whole; or each row's fold number; or a scikit-learn splitter; or a list of (train, test) positions.
     `scoring` is the model's own loss by default, which for a likelihood is half the deviance; or another loss,
-    "deviance", "mse", "mae", "misclassification", "auc", a scikit-learn scorer or its name, or a function of (y,
-    prediction). `refit` is "min", "1se" or None. With `frequency_weights`, shuffled folds share out the observations
-    that each row stands for. Other `options` are those of `Model.path`.
+    "deviance", "mse", "mae", "misclassification", "auc", "concordance", a scikit-learn scorer or its name, or a
+    function of (y, prediction). `refit` is "min", "1se" or None. With `frequency_weights`, shuffled folds share out the
+    observations that each row stands for. Other `options` are those of `Model.path`.
 
     Without `lams` or `ts` the grid is that of `Model.path`, extended while the best score lies at its end.
     """

@@ -121,7 +121,9 @@ def loss_scale(loss: Loss, rows: Block) -> LossScale:
 
 def loss_term(loss: Loss, prediction: Array, y: Array, weight: Array) -> float:
     """The loss term of the objective."""
-    return float(loss.finish(loss.row_weight(weight.sum()) * (weight @ loss.value(prediction, y)))[0])
+    return float(
+        loss.finish(loss.row_weight(weight.sum()) * (weight @ loss.on_weighted(y, weight).values(prediction)))[0]
+    )
 
 
 def quadratic_strength(root: Array, dimensions: int, covariance: Array, n: float, scale: LossScale) -> float:
