@@ -10,7 +10,7 @@ from cvxreg.solve.engines.descent import EXCLUSIVE, LARGEST, NORM, ONE_SIDED, PL
 from cvxreg.support.arrays import Array
 from cvxreg.support.compiled import kernel
 
-OWN, LOWER, UPPER, OUTWARD, STIFFNESS = range(5)
+OWN, LOWER, UPPER, OUTWARD = range(4)
 SEED = 1e-100
 """A block leaves 0 from this far out, which is within its first pieces."""
 
@@ -90,7 +90,7 @@ def _improve_block(
             elif kind != LARGEST:
                 diagonal += weight * gain * gain / (norm + 1e-150)
             free = _entry(edges, terms, j, force, diagonal, l1)
-            new[a], work[STIFFNESS, a] = min(max(free, work[LOWER, a], -cap), work[UPPER, a], cap), diagonal
+            new[a] = min(max(free, work[LOWER, a], -cap), work[UPPER, a], cap)
             norm += gain * abs(new[a]) if kind == EXCLUSIVE else 0.0
 
 
@@ -110,7 +110,7 @@ def sweeps(
     """
     d, length, pieces = len(base), M.shape[1], terms.shape[2]
     zero = d - d
-    work, new, old, ray, r = np.empty((5, d)), np.empty(d), np.empty(d), np.empty(d), state[d:]
+    work, new, old, ray, r = np.empty((4, d)), np.empty(d), np.empty(d), np.empty(d), state[d:]
     for sweep in range(len(history)):
         worst, at = 0.0, zero
         for g in range(len(weights)):
@@ -130,7 +130,6 @@ def sweeps(
                 j, gain = members[start + a], abs(gains[start + a])
                 own = base[j] + (_dot(M, index[j], zero, r, length) if factored else r[index[j]])
                 work[OWN, a] = own = own if idle else own - _dot(blocks, zero, at - (size - a) * size, old, size)
-                work[STIFFNESS, a] = blocks[0, at - (size - a) * size + a]
                 if may_vanish:
                     below, above = pieces_at(edges, j, 0.0)
                     may_vanish = above >= 0 and below < pieces
@@ -147,10 +146,16 @@ def sweeps(
                     blocks, at - size * size, NORM if kind < NORM else kind, weights[g], members, gains, start, size,
                     edges, terms, work, new, ray, may_vanish,
                 )  # fmt: skip
+            # What a move changes in the block's gradient: by the curvature, and by turning the norm's direction.
+            before, after = _norm(kind, old, gains, start, size), _norm(kind, new, gains, start, size)
+            turns = weights[g] if kind <= NORM and before > 0 and after > 0 and not vanishes else 0.0
             for a in range(size):
-                j, value = members[start + a], 0.0 if vanishes else new[a]
+                j, value, square = members[start + a], 0.0 if vanishes else new[a], gains[start + a] ** 2
                 if value != old[a]:
-                    worst = max(worst, abs(value - old[a]) * work[STIFFNESS, a] / allowance[j])
+                    bend = blocks[0, at - (size - a) * size + a] + max(terms[1, j, 0], terms[1, j, pieces - 1])
+                    miss = abs(value - old[a]) * (bend + (2 * weights[g] * square if kind == EXCLUSIVE else 0.0))
+                    miss += turns * square * abs(value / after - old[a] / before) if turns > 0 else 0.0
+                    worst = max(worst, miss / allowance[j])
                     add_row(r, value - old[a], M, index[j], zero, length)
                     state[j] = value
         if worst <= 1:
