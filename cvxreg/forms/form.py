@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,19 +18,49 @@ FIXED, MOVING, BUDGETS = 0, 1, 2
 """The roles: the penalty that keeps its strength, the one that lambda scales, and the first budget."""
 
 
+class Source(NamedTuple):
+    """The constraint that a term was read from."""
+
+    part: int
+    """The place of its part among the model's constraints."""
+    shape: tuple[int, ...]
+    owner: Array | None
+    """The entry of the constraint that each row belongs to. None stands for one each, in order."""
+    down: Any
+    up: Any
+    """What turns a row's dual into CVXPY's, at its lower and at its upper limit."""
+
+    def dual(self, y: Array) -> Any:
+        """The constraint's dual value, from those of the rows."""
+        own = y * np.where(y > 0, self.up, self.down) + 0.0
+        return (own if self.owner is None else sum_by(self.owner, own, prod(self.shape))).reshape(self.shape)[()]
+
+
 class Term(NamedTuple):
     """atom(map(z)), times the strength of its role. The limits of a table hold at any strength."""
 
     atom: Any
     map: Map
     role: int = FIXED
-    source: tuple[int, int, tuple[int, ...]] | None = None
-    """For a constraint: the place of its part, its place within that part, and its shape."""
+    source: Source | None = None
 
     @property
     def is_entrywise(self) -> bool:
         """Whether it is a table on single variables."""
         return isinstance(self.atom, Table) and isinstance(self.map, Selection)
+
+    def on(self, variables: Array, held: Array | None) -> tuple["Term", Array, float]:
+        """The term on some variables, the rows that it keeps, and the value of the blocks that no longer vary."""
+        atom, argument = self.atom, self.map.on(variables, held)
+        used = argument.counts > 0
+        alive = atom.total(used * 1.0) > 0 if isinstance(atom, Blocks) else used
+        constant = 0.0 if alive.all() else float(atom.values(argument.offset)[~alive].sum())
+        blocks = np.flatnonzero(alive)
+        rows = atom.rows(blocks)
+        if len(rows):
+            atom, inner = atom.take(blocks).without_zeros(~used[rows] & (argument.offset[rows] == 0))
+            rows = rows[inner]
+        return Term(atom, argument.take(rows), self.role, self.source), rows, constant
 
 
 @dataclass(frozen=True)
@@ -65,6 +96,8 @@ class Entrywise:
 def _by_variable(term: Term, width: int) -> Table:
     atom, rows = term.atom, term.map
     assert isinstance(rows, Selection)
+    if rows.is_identity and not rows.offset.any():
+        return atom
     if not rows.gain.all():  # a constant row that breaks its limits puts the first variable's limits out of order
         used, idle = np.flatnonzero(rows.gain), np.flatnonzero(rows.gain == 0)
         ends = atom.take(idle).edges
@@ -74,7 +107,7 @@ def _by_variable(term: Term, width: int) -> Table:
             return Table.of()
         atom, rows = atom.take(used), rows.take(used)
     table = atom.at(rows.gain, rows.offset)
-    if len(table.edges) == 1 and rows.size == width and np.bincount(rows.index).max() == 1:
+    if rows.is_identity or (len(table.edges) == 1 and rows.size == width and np.bincount(rows.index).max() == 1):
         return table
     others = np.flatnonzero(np.bincount(rows.index, minlength=width) == 0)
     key = np.concatenate([rows.index, others])
@@ -112,7 +145,7 @@ class Form:
             own = form.width - size
             variables = None if width == size else Selection.of(np.r_[:size, start : start + own], width)
             for atom, argument, _, source in form.terms:
-                source = None if place is None or source is None else (place, *source[1:])
+                source = None if place is None or source is None else source._replace(part=place)
                 terms.append(Term(atom, argument.after(variables) if variables else argument, role, source))
             constants[role] += form.constants[0]
             start += own
@@ -134,9 +167,9 @@ class Form:
 
     def times(self, factor: float) -> "Form":
         """A multiple."""
-        scaled = (term._replace(atom=term.atom.times(factor)) for term in self.terms)
-        kept = tuple(term for term in scaled if factor or not isinstance(term.atom, Blocks))
-        return replace(self, terms=kept, constants=self.constants * factor)
+        scaled = (term._replace(atom=term.atom.times(factor) if factor else term.atom.domain) for term in self.terms)
+        terms = tuple(term for term in scaled if term.atom is not None)
+        return Form(self.size, self.width, terms, self.constants * factor, self.unread)
 
     def after(self, inner: Map) -> "Form":
         """The same function of a linear map of other coefficients."""
@@ -248,7 +281,7 @@ class Form:
             held[variables] = 0.0
         terms, origins, constants, count = [], [], self.constants.copy(), 0
         for term in self.terms:
-            smaller, rows, constant = _restricted(term, variables, held)
+            smaller, rows, constant = term.on(variables, held)
             constants[term.role] += constant
             if len(rows):
                 terms.append(smaller)
@@ -279,6 +312,8 @@ class Form:
         on_coefs = sp.coo_array(A[:, : self.size])
         once = np.bincount(on_coefs.col, minlength=self.size)[on_coefs.col] == 1
         alone = once & (np.bincount(on_coefs.row)[on_coefs.row] == 1) & (whole.counts[on_coefs.row] > 1)
+        # A constraint keeps all its rows, since its dual has an entry for each.
+        alone &= np.repeat([t.source is None for t in self.terms], [t.map.size for t in self.terms])[on_coefs.row]
         rows, coefs, gains = on_coefs.row[alone], on_coefs.col[alone], on_coefs.data[alone]
         shares = sp.coo_array(A[rows][:, self.size :])
         if (
@@ -299,25 +334,12 @@ class Form:
         ]
         form = Form(self.size, self.width, tuple(terms), self.constants)
         edges = np.broadcast_to(form.entrywise.edges[:, [0, -1]], (self.width, 2))
-        kept = np.flatnonzero(edges.any(1))
-        terms = [smaller for smaller, used, _ in (_restricted(term, kept, None) for term in terms) if len(used)]
+        kept = np.setdiff1d(np.arange(self.width), coefs[~edges[coefs].any(1)])
+        each = (term._replace(map=term.map.on(kept, None)) if term.source else term.on(kept, None)[0] for term in terms)
+        terms = [term for term in each if term.map.size]
         return Form(self.size, len(kept), tuple(terms), self.constants, index=index[kept])
 
 
 def _reaches(atom: Atom, argument: Any, sign: int) -> Array:
     """The rows of a selection that count when their variable has this sign."""
     return argument.gain * sign > 0 if getattr(atom, "positive", False) else argument.gain != 0
-
-
-def _restricted(term: Term, variables: Array, held: Array | None) -> tuple[Term, Array, float]:
-    """A term on some variables, the rows that it keeps, and the value of the blocks that no longer vary."""
-    atom, argument = term.atom, term.map.on(variables, held)
-    used = argument.counts > 0
-    alive = atom.total(used * 1.0) > 0 if isinstance(atom, Blocks) else used
-    constant = 0.0 if alive.all() else float(atom.values(argument.offset)[~alive].sum())
-    blocks = np.flatnonzero(alive)
-    rows = atom.rows(blocks)
-    if len(rows):
-        atom, inner = atom.take(blocks).without_zeros(~used[rows] & (argument.offset[rows] == 0))
-        rows = rows[inner]
-    return term._replace(atom=atom, map=argument.take(rows)), rows, constant

@@ -12,7 +12,7 @@ from cvxreg.forms.atoms import Smooth, Table, piecewise
 from cvxreg.forms.atoms.smooth import Jet, total_jet
 from cvxreg.forms.atoms.softmax import LogSumExp, softmax_jet
 from cvxreg.forms.maps import Selection
-from cvxreg.forms.read import AGREEMENT, describe
+from cvxreg.forms.read import AGREEMENT, MISMATCH, describe
 from cvxreg.forms.reading.value import Piece, Unreadable, Value
 from cvxreg.forms.reading.walk import Reader
 from cvxreg.support.arrays import Array, Shape, by_row, sum_by
@@ -217,9 +217,10 @@ def squares(y: Array) -> Curves:
 def read_loss(prediction: cp.Variable, rows: cp.Expression, *, compare: bool = True) -> RowLoss | tuple[str, ...]:
     """The form of an expression with one entry per row, or the reasons why it has none."""
     reader = Reader([prediction], by_row=True)
-    if compare and len(rows.variables()) > 1:
-        return ("it has variables of its own",)
-    value = reader.read([rows])
+    try:
+        value = reader.read([rows])
+    except Unreadable as reason:
+        return (str(reason),)
     if reader.unread:
         return tuple(f"{describe(node, prediction, 'prediction')}: {reason}" for node, reason in reader.unread)
     try:
@@ -233,11 +234,10 @@ def read_loss(prediction: cp.Variable, rows: cp.Expression, *, compare: bool = T
         prediction.save_value(at)
         with np.errstate(all="ignore"):
             wanted, found = np.reshape(rows.value, -1), loss.values(at)
-            if (
-                np.abs(found - wanted)
-                > AGREEMENT * (np.abs(wanted) + np.abs(wanted[np.isfinite(wanted)]).sum() / len(at))
-            ).any():
-                return ("the whole expression: its form does not match its value",)
+            inside = np.isfinite(found) & np.isfinite(wanted)  # beyond a domain CVXPY's values mean nothing
+            size = np.abs(wanted[inside])
+            if (np.abs(found - wanted)[inside] > AGREEMENT * (size + size.sum() / len(at))).any():
+                return (MISMATCH,)
     return loss
 
 

@@ -193,12 +193,13 @@ class Regularizer:
             if y is None:
                 rows: Any = term.map
                 gain = np.where(rows.gain != 0, rows.gain, 1.0)
-                y = (left[rows.index] / gain).clip(*np.where(np.isfinite(term.atom.edges[0]), [-np.inf, np.inf], 0.0))
-                binding = np.flatnonzero((rows.gain != 0) & (z[rows.index] == -rows.offset / gain))
-                y[np.setdiff1d(np.arange(len(y)), binding[np.unique(rows.index[binding], return_index=True)[1]])] = 0.0
+                wanted, y = left[rows.index] / gain, np.zeros(rows.size)
+                limit = (np.where(wanted > 0, term.atom.edges[:, 1], term.atom.edges[:, 0]) - rows.offset) / gain
+                binding = np.flatnonzero((rows.gain != 0) & (z[rows.index] == limit))
+                first = binding[np.unique(rows.index[binding], return_index=True)[1]]
+                y[first] = wanted[first]
                 left = left - rows.adjoint(y)
-            sign = -1.0 if term.atom.edges[0, 1] == np.inf else 1.0  # CVXPY gives the dual of x >= 0 as positive
-            values[term.source[0]].append((sign * y + 0.0).reshape(term.source[2])[()])
+            values[term.source.part].append(term.source.dual(y))
         return tuple(each.dual(own, self.shape) for each, own in zip(self.constraints, values, strict=True))
 
     @property

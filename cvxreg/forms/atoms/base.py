@@ -57,6 +57,8 @@ class Atom(ABC):
     """Whether a block's rows leave 0 together."""
     isotropic = False
     """Whether each block is unchanged by a rotation of the columns of X."""
+    domain: Any = None
+    """If it is not finite everywhere: a table that is 0 within each row's limits."""
 
     @abstractmethod
     def values(self, u: Array) -> Array:
@@ -121,6 +123,14 @@ class Blocks(Atom):
     sizes: Array
     weights: Array
 
+    degree: ClassVar[int] = 1
+    """Multiplying a block's rows by c > 0 multiplies its value by this power of c."""
+
+    @property
+    def ignores_signs(self) -> bool:
+        """Whether it depends only on the rows' absolute values."""
+        return False
+
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """The blocks of several atoms of one `kind`."""
@@ -147,6 +157,10 @@ class Blocks(Atom):
 
     def take(self, blocks: Array) -> Self:
         return replace(self, sizes=self.sizes[blocks], weights=self.weights[blocks])
+
+    def merged(self, kept: Array, target: Array) -> Self:
+        """The `kept` blocks, each as the sum of those with the same rows, whose `target` it is."""
+        return replace(self.take(kept), weights=np.bincount(target, self.weights))
 
     def times(self, factors: Any) -> Self:
         scaled = replace(self, weights=self.weights * factors)

@@ -11,7 +11,8 @@ class Exclusive(Blocks):
 
     name = "squared L1 norm"
     with_l1 = "before"
-    is_coercive = selects = True
+    is_coercive = selects = ignores_signs = True
+    degree = 2
 
     def values(self, u: Array) -> Array:
         return self.weights * self.total(np.abs(u)) ** 2

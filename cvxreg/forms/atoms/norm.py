@@ -22,7 +22,7 @@ class Norm(Blocks):
     def isotropic(self) -> bool:  # type: ignore[override]
         return not self.positive
 
-    is_coercive = enters_whole = isotropic  # type: ignore[assignment]
+    is_coercive = enters_whole = ignores_signs = isotropic  # type: ignore[assignment]
 
     @property
     def kind(self) -> Any:

@@ -28,6 +28,10 @@ class Ordered(Blocks):
         return "after" if self.of == ABSOLUTE else None
 
     @property
+    def ignores_signs(self) -> bool:
+        return self.of == ABSOLUTE
+
+    @property
     def is_coercive(self) -> bool:  # type: ignore[override]
         return self.of == ABSOLUTE and bool(self.sequence[self.starts].all())
 
@@ -46,9 +50,8 @@ class Ordered(Blocks):
     @cached_property
     def is_largest(self) -> bool:
         """Whether only each block's largest absolute value counts."""
-        return self.of == ABSOLUTE and bool(
-            (self.sequence == np.isin(np.arange(len(self.sequence)), self.starts)).all()
-        )
+        first = self.sequence[self.starts]
+        return self.of == ABSOLUTE and bool((first == 1).all()) and np.count_nonzero(self.sequence) == len(first)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -56,6 +59,11 @@ class Ordered(Blocks):
 
     def take(self, blocks: Array) -> Self:
         return replace(super().take(blocks), sequence=self.sequence[self.rows(blocks)])
+
+    def merged(self, kept: Array, target: Array) -> Self:
+        smaller = self.take(kept)
+        sequence = np.bincount(smaller.rows(target), self.each_row(self.weights) * self.sequence)
+        return replace(smaller, weights=np.ones(len(kept)), sequence=sequence)
 
     def without_zeros(self, zero: Array) -> tuple[Self, Array]:
         if self.of == SIGNED:

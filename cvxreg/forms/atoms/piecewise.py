@@ -64,6 +64,8 @@ def add(tables: Sequence[Table]) -> Table:
     """The sum."""
     if len(tables) == 1:
         return tables[0]
+    if all(np.array_equal(table.edges, tables[0].edges) for table in tables[1:]):
+        return _tidy(tables[0].edges, sum((table.terms for table in tables[1:]), tables[0].terms))
     edges, terms = aligned(tables)
     return _tidy(edges, sum(terms[1:], terms[0]))
 
@@ -128,6 +130,31 @@ def compose(outer: Table, inner: Table) -> Table | None:
         return None
     rate = slope + curvature * c
     return _tidy(edges, np.array([constant + c * (slope + curvature * c / 2), b * rate, a * rate + curvature * b * b]))
+
+
+def sublevel(table: Table) -> tuple[Table, Array, Array] | None:
+    """The interval on which each convex row is at most 0, and the slopes just beyond its ends.
+
+    None if a row is never negative and has no kink where it is 0, so that its constraint has no multiplier.
+    """
+    (c, b, a), edges = table.terms, table.edges
+    with np.errstate(all="ignore"):
+        q = -(b + np.copysign(np.sqrt(b * b - 2 * a * c), b)) / 2
+        near = np.where(q == 0, 0.0, c / q)
+        roots = np.sort([near, np.where(a == 0, np.copysign(np.inf, q), 2 * q / a)], 0) + 0.0
+    flat = (a == 0) & (b == 0)
+    low = np.maximum(np.where(flat, np.where(c <= 0, -np.inf, np.nan), roots[0]), edges[:, :-1])
+    high = np.minimum(np.where(flat, np.inf, roots[1]), edges[:, 1:])
+    met = (low <= high) & (low < np.inf) & (high > -np.inf)
+    if not met.any(1).all():
+        return None
+    ends = np.array([np.where(met, low, np.inf).min(1), np.where(met, high, -np.inf).max(1)])
+    outward, finite = np.array([[-np.inf], [np.inf]]) + np.zeros(ends.shape), np.isfinite(ends)
+    at = np.where(finite, ends, 0.0)
+    slopes = np.where(finite, table.nearest(at, outward, np.ones(2), 0 * at), outward)
+    if not slopes.all():
+        return None
+    return Table(np.ascontiguousarray(ends.T), np.zeros((3, len(edges), 1))), slopes[0], slopes[1]
 
 
 def kinks(knots: Array, jumps: Array) -> Table:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from cvxreg.forms.atoms import piecewise
 from cvxreg.forms.atoms.base import Atom, Local
 from cvxreg.forms.atoms.table import Table, compact
 from cvxreg.support.arrays import Array
@@ -65,16 +66,25 @@ class Smooth(Atom):
     shift: Array
     inner: tuple["Table | Smooth", ...] = ()
     kinks: Table | None = None
+    confined: bool = False
+    """Whether the argument of `outer` can leave its domain, which ends at 0."""
 
     name = "smooth"
+
+    @property
+    def domain(self) -> Table | None:  # type: ignore[override]
+        limits = [own for each in self.inner if (own := each.domain) is not None]
+        limits += [Table.interval(0.0, np.inf)] * self.confined
+        return piecewise.add(limits).at(self.gain, self.shift) if limits else None
 
     def take(self, blocks: Any) -> Self:
         weight, gain, shift = (a if len(a) == 1 else a[blocks] for a in (self.weight, self.gain, self.shift))
         inner, kinks = tuple(each.take(blocks) for each in self.inner), self.kinks and self.kinks.take(blocks)
-        return type(self)(self.outer, weight, gain, shift, inner, kinks)
+        return type(self)(self.outer, weight, gain, shift, inner, kinks, self.confined)
 
     def times(self, factors: Any) -> Self:
-        return type(self)(self.outer, self.weight * compact(factors), self.gain, self.shift, self.inner, self.kinks)
+        weight = self.weight * compact(factors)
+        return type(self)(self.outer, weight, self.gain, self.shift, self.inner, self.kinks, self.confined)
 
     def at(self, gain: Any, shift: Any) -> Self:
         """The function u -> f(gain * u + shift)."""

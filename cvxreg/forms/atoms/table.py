@@ -97,7 +97,16 @@ class Table(Atom):
     @cached_property
     def is_bounded(self) -> bool:
         """Whether any row has a finite end."""
-        return bool((self.edges[:, 0] > -np.inf).any() or (self.edges[:, -1] < np.inf).any())
+        edges = self.edges
+        if len(edges) == 1:
+            return bool(edges[0, 0] > -np.inf or edges[0, -1] < np.inf)
+        return bool(edges[:, 0].max() > -np.inf or edges[:, -1].min() < np.inf)
+
+    @property
+    def domain(self) -> "Table | None":  # type: ignore[override]
+        if not self.is_bounded:
+            return None
+        return Table(np.ascontiguousarray(self.edges[:, [0, -1]]), np.zeros((3, len(self.edges), 1)))
 
     @property
     def is_zero(self) -> bool:

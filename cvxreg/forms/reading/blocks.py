@@ -1,5 +1,6 @@
 """The nodes that act on blocks of entries: norms, sorted sums and quadratic forms."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from scipy.linalg import lapack
 
 from cvxreg.forms.atoms import Exclusive, Norm, Nuclear, Ordered, Table
 from cvxreg.forms.atoms.ordered import ABSOLUTE, POSITIVE, SIGNED
+from cvxreg.forms.atoms.smooth import logistic
 from cvxreg.forms.atoms.softmax import LogSumExp
 from cvxreg.forms.maps import Map
 from cvxreg.forms.reading import entrywise
-from cvxreg.forms.reading.linear import Nodes, blocks_of, constant_of, constants, summed
+from cvxreg.forms.reading.linear import FEW, Nodes, blocks_of, constant_of, constants, real_value, summed
 from cvxreg.forms.reading.value import Piece, Unreadable, Value
 from cvxreg.support.arrays import Array, Matrix
 from cvxreg.support.tolerances import DEPENDENT, ROUNDING
@@ -70,7 +72,8 @@ def _ordered(value: Value, blocks: Array, sequence: Array, least: int = SIGNED) 
 def largest(sign: float, least: int, reader: "Reader", nodes: Nodes) -> Value:
     """cp.max, cp.min, cp.norm_inf and cp.sum_largest."""
     blocks, value = blocks_of(nodes), reader.whole(nodes).times(sign)
-    sequence = (getattr(nodes[0], "k", 1.0) - np.arange(blocks.shape[1])).clip(0.0, 1.0)
+    counts = np.repeat([float(getattr(node, "k", 1.0)) for node in nodes], nodes[0].size)
+    sequence = (counts[:, None] - np.arange(blocks.shape[1])).clip(0.0, 1.0)
     return _ordered(value, blocks, sequence, least).times(sign)
 
 
@@ -84,6 +87,16 @@ def dotsort(reader: "Reader", nodes: Nodes) -> Value:
 
 def extreme(sign: float, reader: "Reader", nodes: Nodes) -> Value:
     """cp.maximum and cp.minimum: of one argument a table, and of several a block for each entry."""
+    node = nodes[0]
+    if len(nodes) == node.size == 1 and len(node.args) > FEW and len(reader.batches(node.args)) == 1:
+        with suppress(Unreadable):  # a Python loop over the coefficients
+            value, count = reader.read(node.args).times(sign), len(node.args)
+            if len(np.unique(_sizes_of(value)[0].matrix.indices)) >= count:
+                return (
+                    _ordered(value, np.arange(count)[None], np.eye(1, count))
+                    ._replace(partial=value.partial)
+                    .times(sign)
+                )
     values = [reader.whole(nodes, place) for place in range(len(nodes[0].args))]
     values = values if sign > 0 else [value.times(sign) for value in values]
     try:
@@ -100,17 +113,24 @@ def extreme(sign: float, reader: "Reader", nodes: Nodes) -> Value:
 
 def nuclear(reader: "Reader", nodes: Nodes) -> Value:
     """cp.normNuc."""
-    shape, argument = nodes[0].args[0].shape, reader.whole(nodes).affine
+    shape, (argument, of) = nodes[0].args[0].shape, _sizes_of(reader.whole(nodes))
+    if of != SIGNED:
+        raise Unreadable("its entries are not affine")
     if len(shape) < 2 or min(shape) == 1:
         return _block_value(Norm, argument, blocks_of(nodes))
     return _block_value(Nuclear, argument, blocks_of(nodes), shape[1])
 
 
 def log_sum_exp(reader: "Reader", nodes: Nodes) -> Value:
-    """cp.log_sum_exp, which only a loss may hold."""
-    if (value := reader.whole(nodes)).pieces or not reader.by_row:
+    """cp.log_sum_exp, which only a loss may hold, unless it is a logistic function."""
+    value, blocks = reader.whole(nodes), blocks_of(nodes)
+    if blocks.shape[1] == 2 and not value.pieces:
+        base, other = sorted((value.take(each) for each in blocks.T), key=lambda each: each.has_slopes)
+        if not base.has_slopes:
+            return entrywise.bent(logistic, other.shifted(-base.affine.offset)).plus(base)
+    if value.pieces or not reader.by_row:
         raise Unreadable("it has no prox")
-    return _block_value(LogSumExp, value.affine, blocks_of(nodes))
+    return _block_value(LogSumExp, value.affine, blocks)
 
 
 def _squared(value: Value, nodes: Nodes) -> Value:
@@ -138,9 +158,9 @@ def power(reader: "Reader", nodes: Nodes) -> Value:
 
 def sum_squares(reader: "Reader", nodes: Nodes) -> Value:
     """cp.quad_over_lin with a constant divisor."""
-    if not nodes[0].args[1].is_constant():
-        raise Unreadable("its divisor is not constant")
-    return summed(_squared(reader.whole(nodes), nodes), nodes).times(1 / constants(nodes, 1))
+    if not nodes[0].args[1].is_constant() or np.min(divisors := constants(nodes, 1)) <= 0:
+        raise Unreadable("its divisor is not a positive constant")
+    return summed(_squared(reader.whole(nodes), nodes), nodes).times(1 / divisors)
 
 
 def quad_form(reader: "Reader", nodes: Nodes) -> Value:
@@ -152,7 +172,7 @@ def quad_form(reader: "Reader", nodes: Nodes) -> Value:
         matrix, sign = node.args[1], 1.0 if node.is_convex() else -1.0
         while type(matrix).__name__.endswith("_wrap"):
             matrix = matrix.args[0]
-        root = _root(sign * sp.csr_array(matrix.value if matrix.ndim else [[matrix.value]], dtype=float))
+        root = _root(sign * sp.csr_array(real_value(matrix) if matrix.ndim else [[real_value(matrix)]], dtype=float))
         squares = entrywise.tabled(entrywise.SQUARE, reader.read([node.args[0]]).mixed(root))
         parts.append(squares.summed(np.zeros(squares.size, np.intp), 1).times(sign))
     return Value.join(parts)

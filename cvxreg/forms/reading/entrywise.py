@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cvxreg.forms.atoms import Smooth, Table, piecewise, smooth
+from cvxreg.forms.atoms.table import compact
 from cvxreg.forms.maps import Map, Selection
 from cvxreg.forms.reading.linear import Nodes, constant_of, constants
 from cvxreg.forms.reading.value import Piece, Unreadable, Value
@@ -74,16 +75,21 @@ def _unit(affine: Map) -> tuple[Map, Any]:
 
 def _require_parallel(one: Map, other: Map, idle: Any) -> None:
     """Raise unless the two have the same matrix, apart from the `idle` rows."""
+    if one is other:
+        return
     if isinstance(one, Selection) and isinstance(other, Selection):
-        differ = np.zeros(1, bool) if one.index is other.index else one.index != other.index
+        differ = (one.gain != other.gain) | ((one.index != other.index) & (one.gain != 0))
     else:
-        differ = abs(one.matrix - other.matrix).sum(1) > SAME * abs(one.matrix).sum(1)
+        differ = (abs(one.matrix - other.matrix) > SAME * abs(one.matrix)).sum(1) > 0
     if (differ if idle is None else differ & ~idle).any():
         raise Unreadable(MIXED)
 
 
 def tabled(outer: Table, value: Value) -> Value:
     """A table of one row, applied to each entry."""
+    if not value.pieces and value.affine.counts.all():
+        unit, factors = value.affine.normalized()
+        return Value.of(value.size, Piece(outer.at(factors, 0.0), unit))
     curve = Curve.of(value)
     if curve.is_line and curve.table.slopes.all():
         table: Table | None = outer.at(curve.table.slopes[:, 0], curve.table.terms[0, :, 0])
@@ -99,10 +105,13 @@ def bent(outer: Callable[..., Any], value: Value, *, safe: bool = True, cut: boo
 
     With `cut` the function's slope is finite there, so that a table has to keep the entry inside.
     """
+    if not value.pieces and safe and value.affine.counts.all():
+        unit, factors = value.affine.normalized()
+        return Value.of(value.size, Piece(Smooth(outer, _ONE, compact(factors), _ZERO), unit))
     curve, table = Curve.of(value), None
     if curve.is_line and (safe or curve.table.slopes.all()):
         gain, shift = curve.table.slopes[:, 0], curve.table.terms[0, :, 0]
-        atom = Smooth(outer, _ONE, gain, shift)
+        atom = Smooth(outer, _ONE, gain, shift, confined=not safe and not cut)
         table = Table.interval(0.0, np.inf).at(gain, shift) if cut and not safe else None
     elif not safe or curve.table.is_bounded:
         raise Unreadable("its domain is not an interval that is known")
@@ -167,7 +176,7 @@ def positive_node(outer: Callable[..., Any], shift: float, reader: "Reader", nod
 
 
 def raised(value: Value, p: float, nodes: Nodes) -> Value:
-    """A power. CVXPY confines the argument to x >= 0, except for some even powers."""
+    """A power. CVXPY confines the argument to x >= 0, unless p is a power of 2."""
     if p == 1:
         return value
     if p == 2:
@@ -175,8 +184,17 @@ def raised(value: Value, p: float, nodes: Nodes) -> Value:
             return tabled(SQUARE, value)
         except Unreadable:
             return bent(partial(smooth.power, p), value)
-    even = p > 1 and (np.log2(p).is_integer() if type(nodes[0]).__name__ == "PowerApprox" else p % 2 == 0)
-    return bent(partial(smooth.power, p), value, safe=even or _is_safe(nodes), cut=p > 1)
+    safe = (p > 1 and np.log2(p).is_integer()) or _is_safe(nodes)
+    numerator = getattr(nodes[0].p_used, "numerator", p)
+    if (
+        p > 1
+        and not safe
+        and (np.log2(numerator).is_integer() if type(nodes[0]).__name__ == "PowerApprox" else p % 2 == 0)
+    ):
+        raise Unreadable(
+            "CVXPY's cones for this power do not keep to its documented domain; wrap the argument in cp.abs"
+        )
+    return bent(partial(smooth.power, p), value, safe=safe, cut=p > 1)
 
 
 def divergence(balanced: bool, reader: "Reader", nodes: Nodes) -> Value:
@@ -186,6 +204,8 @@ def divergence(balanced: bool, reader: "Reader", nodes: Nodes) -> Value:
         raise Unreadable(MIXED)
     known = int(y.is_constant())
     value, fixed = reader.whole(nodes, 1 - known), constants(nodes, known)
+    if np.min(fixed) < 0 or (known and np.min(fixed) == 0):
+        raise Unreadable("its constant is not positive")
     if known:
         result = bent(smooth.entropy, value, safe=False).times(-1.0).plus(value.times(-np.log(fixed) - balanced))
         return result.shifted(fixed * balanced)

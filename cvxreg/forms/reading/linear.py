@@ -17,11 +17,18 @@ FEW = 4
 """Up to this many summands are read one by one, and more are sorted into batches."""
 
 
+def real_value(node: Any) -> Any:
+    """A constant node's value."""
+    if np.iscomplexobj(value := node.value):
+        raise Unreadable("it holds complex numbers")
+    return value
+
+
 def constant_of(node: Any) -> Any:
     """A constant node's entries as a dense array, or as one number that stands for all."""
     if type(node).__name__ == "Promote":
-        return float(np.sum(node.args[0].value))
-    value = node.value
+        return float(np.sum(real_value(node.args[0])))
+    value = real_value(node)
     return np.asarray(value.toarray() if sp.issparse(value) else value, float)
 
 
@@ -47,6 +54,9 @@ def blocks_of(nodes: Nodes) -> Array:
 
 def summed(value: Value, nodes: Nodes) -> Value:
     """The sum along the nodes' axis."""
+    if nodes[0].size == 1:
+        size = nodes[0].args[0].size
+        return value if size == 1 else value.summed(np.arange(len(nodes)).repeat(size), len(nodes))
     blocks = blocks_of(nodes)
     target = np.empty(blocks.size, np.intp)
     target[blocks] = np.arange(len(blocks))[:, None]
@@ -104,7 +114,7 @@ def matmul(reader: "Reader", nodes: Nodes) -> Value:
         return value.times(factors).summed(np.arange(len(nodes)).repeat(left.size), len(nodes))
     matrices = []
     for node in nodes:
-        matrix = node.args[known].value
+        matrix = real_value(node.args[known])
         matrix = sp.csr_array(matrix.reshape(1, -1) if matrix.ndim == 1 else matrix.T if known else matrix, dtype=float)
         copies = (left.shape[:-1] if known else right.shape[1:]) or (1,)
         pair = sp.eye_array(copies[0]), matrix
@@ -140,7 +150,7 @@ def any_linear(reader: "Reader", nodes: Nodes) -> Value:
         raise Unreadable("its matrix is too large to write out")
     matrices = []
     for node in nodes:
-        given = [None if place in varying else each.value for place, each in enumerate(node.args)]
+        given = [None if place in varying else real_value(each) for place, each in enumerate(node.args)]
         units = (np.eye(1, argument.size, entry).reshape(argument.shape) for entry in range(argument.size))
         images = (node.numeric([unit if each is None else each for each in given]) for unit in units)
         matrices.append(sp.csr_array(np.array([np.ravel(m.toarray() if sp.issparse(m) else m) for m in images]).T))

@@ -32,6 +32,21 @@ class Piece(NamedTuple):
         """Each block's entry, among that many."""
         return np.arange(size) if self.owner is None else self.owner
 
+    def limits_without(self, blocks: Array) -> list["Piece"]:
+        """What is left of all but these blocks: CVXPY keeps an atom's whole domain, even where it drops its value."""
+        if (domain := self.atom.domain) is None:
+            return []
+        others = np.setdiff1d(np.arange(self.map.size), blocks)
+        return [Piece(domain, self.map).take(others, np.zeros(len(others), np.intp))] if len(others) else []
+
+    def values(self, z: Array) -> Array:
+        """Each block's value at a point, which is NaN beyond the domain."""
+        u, domain = self.map(z), self.atom.domain
+        values = self.atom.values(u)
+        return (
+            values if domain is None else np.where((u < domain.edges[:, 0]) | (u > domain.edges[:, 1]), np.nan, values)
+        )
+
 
 class Value(NamedTuple):
     """The entries of a node, flattened row by row."""
@@ -87,6 +102,7 @@ class Value(NamedTuple):
         pieces = []
         for piece in self.pieces:
             if piece.owner is None:
+                blocks = entries
                 pieces.append(piece.take(entries, None))
             else:
                 counts = np.bincount(piece.owner, minlength=self.size)
@@ -95,13 +111,18 @@ class Value(NamedTuple):
                 ]
                 if len(blocks):
                     pieces.append(piece.take(blocks, np.arange(len(entries)).repeat(counts[entries])))
+            pieces += piece.limits_without(blocks)
         return Value(self.affine.take(entries), tuple(pieces), self.partial)
 
     def summed(self, target: Array, size: int) -> "Value":
         """Each entry added to its target, among that many."""
         offset = sum_by(target, self.affine.offset, size)
         affine: Map = Selection.constant(offset, self.affine.width)
-        if self.has_slopes:
+        if self.has_slopes and size == 1:
+            slopes = self.affine.adjoint(np.ones(self.size))
+            used = np.flatnonzero(slopes)
+            affine = simplest(sp.csr_array((slopes[used], used, [0, len(used)]), (1, len(slopes))), offset)
+        elif self.has_slopes:
             adder = sp.csc_array((np.ones(self.size), target, np.arange(self.size + 1)), (size, self.size))
             affine = simplest(adder.tocsr() @ self.affine.matrix, offset)
         pieces = tuple(p._replace(owner=target if p.owner is None else target[p.owner]) for p in self.pieces)
@@ -112,7 +133,9 @@ class Value(NamedTuple):
         if self.pieces and matrix.nnz > MOST_ENTRIES / 10:
             raise Unreadable("it mixes too many terms")
         pieces: tuple[Piece, ...] = ()
-        if self.pieces and matrix.nnz:
+        if self.pieces and not matrix.nnz:
+            pieces = tuple(limits for piece in self.pieces for limits in piece.limits_without(matrix.indices))
+        elif self.pieces:
             rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
             pieces = (
                 Value.of(self.size, *self.pieces)

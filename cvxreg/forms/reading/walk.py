@@ -53,7 +53,7 @@ HANDLERS: dict[str, Handler] = {
     "log_sum_exp": blocks.log_sum_exp,
 }
 """A class without an entry takes that of its nearest base."""
-_SETTINGS = ("axis", "p_used", "p", "k", "M")
+_SETTINGS = ("axis", "p_used", "p", "M")
 """What the nodes of one batch must agree in, besides their classes and shapes."""
 
 
@@ -63,8 +63,8 @@ class _Missing(Exception):
 
 @cache
 def _handler(kind: type) -> Handler | None:
-    own = (base for base in kind.__mro__ if base.__module__.startswith("cvxpy") or base is kind)
-    names = [base.__name__ for base in own] if kind.__module__.startswith("cvxpy") else []
+    """A class of the user's own may mean anything, whatever it inherits."""
+    names = [base.__name__ for base in kind.__mro__] if kind.__module__.startswith("cvxpy") else []
     return next((HANDLERS[name] for name in names if name in HANDLERS), None)
 
 
@@ -93,6 +93,8 @@ class Reader:
     def _read(self, nodes: Nodes) -> Value:
         node = nodes[0]
         if isinstance(node, cp.Variable):
+            if any(id(each) not in self.starts for each in nodes):
+                raise Unreadable("it has variables of its own")
             starts = np.array([self.starts[id(each)] for each in nodes])
             return Value(Selection.of((starts[:, None] + np.arange(node.size)).ravel(), self.width))
         if node.is_constant():
@@ -101,7 +103,7 @@ class Reader:
                 offset[place] = linear.constant_of(each)
             return Value(Selection.constant(offset.ravel(), self.width))
         try:
-            if (handler := _handler(type(node))) is None or any(each.is_complex() for each in node.args[:2]):
+            if (handler := _handler(type(node))) is None:
                 raise Unreadable("no atom stands for it")
             return handler(self, nodes)
         except Unreadable as reason:
