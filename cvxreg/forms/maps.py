@@ -84,7 +84,6 @@ class Map(ABC):
     def normalized(self) -> tuple["Map", Array]:
         """A map whose rows each begin with 1, and the factors that turn it into this one."""
         A, used, factors = self.matrix, self.counts > 0, np.ones(self.size)
-        A.sort_indices()
         factors[used] = A.data[A.indptr[:-1][used]]
         unit = sp.csr_array((A.data / factors.repeat(self.counts), A.indices, A.indptr), A.shape)
         return Sparse(unit, self.offset / factors), factors
@@ -94,6 +93,7 @@ class Sparse(Map):
     """Any map."""
 
     def __init__(self, matrix: Matrix, offset: Array) -> None:
+        matrix.sort_indices()  # SciPy would do so later and in place, when a multiple may share the indices
         self.matrix, self.offset, self.width = matrix, offset, matrix.shape[1]
 
     def take(self, rows: Any) -> Map:

@@ -138,12 +138,13 @@ class Table(Atom):
         )
 
     def at(self, gain: Any, shift: Any) -> "Table":
-        """The function u -> f(gain * u + shift), for gains that are not 0."""
+        """The function u -> f(gain * u + shift), where a gain of 0 needs a shift within a piece."""
         gain, shift = compact(gain)[:, None], compact(shift)[:, None]
         if len(gain) == len(shift) == 1 and gain[0, 0] == 1 and shift[0, 0] == 0:
             return self
         constant, slope, curvature = self.terms
-        edges = (self.edges - shift) / gain + 0.0
+        with np.errstate(divide="ignore"):
+            edges = (self.edges - shift) / gain + 0.0
         terms = np.empty((3, len(edges), self.pieces))
         terms[0], terms[1] = constant + shift * (slope + curvature * shift / 2), gain * (slope + curvature * shift)
         terms[2] = curvature * gain * gain

@@ -12,7 +12,7 @@ from cvxreg.forms.atoms import Exclusive, Norm, Nuclear, Ordered, Table
 from cvxreg.forms.atoms.ordered import ABSOLUTE, POSITIVE, SIGNED
 from cvxreg.forms.atoms.smooth import logistic
 from cvxreg.forms.atoms.softmax import LogSumExp
-from cvxreg.forms.maps import Map
+from cvxreg.forms.maps import Map, stack
 from cvxreg.forms.reading import entrywise
 from cvxreg.forms.reading.linear import FEW, Nodes, blocks_of, constant_of, constants, real_value, summed
 from cvxreg.forms.reading.value import Piece, Unreadable, Value
@@ -35,12 +35,12 @@ def _sizes_of(value: Value) -> tuple[Map, int]:
         knots = np.where(np.isfinite(table.knots[:, 0]), table.knots[:, 0], 0.0)
         table, argument = table.at(1, knots), argument.with_offset(argument.offset - knots)
         down, up = -table.slopes[:, 0], table.slopes[:, 1]
-        vanishes = (np.abs(table.terms[0]).max(1) <= ROUNDING * np.abs(knots) * (down + up)).all()
-        if vanishes and not table.curvatures.any() and min(down.min(), up.min()) >= 0:
-            if (down == up).all():
-                return argument.times(up), ABSOLUTE
-            if not (down * up).any():
-                return argument.times(up - down), POSITIVE
+        level = np.where(down + up == 0, table.terms[0, :, 0], 0.0)  # of the entries that are constant
+        vanishes = (np.abs(table.terms[0] - level[:, None]).max(1) <= ROUNDING * np.abs(knots) * (down + up)).all()
+        if vanishes and not table.curvatures.any() and min(down.min(), up.min(), level.min()) >= 0:
+            if (even := (down == up).all()) or not (down * up).any():
+                rows = argument.times(up if even else up - down)
+                return rows.with_offset(rows.offset + level), ABSOLUTE if even else POSITIVE
     raise Unreadable("its entries are not affine, nor the absolute values or positive parts of such")
 
 
@@ -102,12 +102,14 @@ def extreme(sign: float, reader: "Reader", nodes: Nodes) -> Value:
     try:
         result = entrywise.greatest(values)
     except Unreadable:
-        maps, kinds = zip(*map(_sizes_of, values), strict=True)
-        if len(set(kinds)) > 1:
-            raise
-        blocks = np.arange(len(values) * values[0].size).reshape(len(values), -1).T
-        sequence = np.tile(np.eye(len(values))[0], len(blocks))
-        result = _block_value(Ordered, Value.join([Value(each) for each in maps]).affine, blocks, sequence, kinds[0])
+        try:
+            maps, kinds = zip(*map(_sizes_of, values), strict=True)
+        except Unreadable:
+            kinds = ()
+        if len(set(kinds)) != 1:
+            maps, kinds = tuple(line for value in values for line in entrywise.lines_of(value)), (SIGNED,)
+        blocks = np.arange(len(maps) * values[0].size).reshape(len(maps), -1).T
+        result = _block_value(Ordered, stack(maps), blocks, np.tile(np.eye(1, len(maps))[0], len(blocks)), kinds[0])
     return result if sign > 0 else result.times(sign)
 
 

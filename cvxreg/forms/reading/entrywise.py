@@ -109,8 +109,8 @@ def bent(outer: Callable[..., Any], value: Value, *, safe: bool = True, cut: boo
         unit, factors = value.affine.normalized()
         return Value.of(value.size, Piece(Smooth(outer, _ONE, compact(factors), _ZERO), unit))
     curve, table = Curve.of(value), None
-    if curve.is_line and (safe or curve.table.slopes.all()):
-        gain, shift = curve.table.slopes[:, 0], curve.table.terms[0, :, 0]
+    gain, shift = curve.table.slopes[:, 0] + 0.0, curve.table.terms[0, :, 0]
+    if curve.is_line and (safe or ((gain != 0) | (shift > 0)).all()):
         atom = Smooth(outer, _ONE, gain, shift, confined=not safe and not cut)
         table = Table.interval(0.0, np.inf).at(gain, shift) if cut and not safe else None
     elif not safe or curve.table.is_bounded:
@@ -159,6 +159,17 @@ def greatest(values: list[Value]) -> Value:
     if any(curve.smooth for curve in curves):
         raise Unreadable("it is the greatest of functions that are not piecewise linear-quadratic")
     return Value.of(values[0].size, Piece(reduce(piecewise.maximum, (curve.table for curve in curves)), first.map))
+
+
+def lines_of(value: Value) -> list[Map]:
+    """Affine maps of which a convex value is the greatest, if it is a piecewise-linear table plus any affine part."""
+    if not value.pieces:
+        return [value.affine]
+    argument, table, curves = Curve.of(Value.of(value.size, *value.pieces))
+    if curves or table.is_bounded or table.curvatures.any():
+        raise Unreadable("it is not piecewise linear")
+    lines = (Value(argument.times(slope)).shifted(constant) for constant, slope in table.terms[:2].transpose(2, 0, 1))
+    return [line.affine.plus(value.affine) for line in lines]
 
 
 def smooth_node(outer: Callable[..., Any], reader: "Reader", nodes: Nodes) -> Value:

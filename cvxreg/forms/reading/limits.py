@@ -9,8 +9,8 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 from cvxreg.forms.atoms import Ordered, Table, piecewise
 from cvxreg.forms.atoms.ordered import ABSOLUTE, POSITIVE, SIGNED
 from cvxreg.forms.form import Source, Term
-from cvxreg.forms.maps import Map, stack
-from cvxreg.forms.reading.entrywise import ABS, Curve, tabled
+from cvxreg.forms.maps import stack
+from cvxreg.forms.reading.entrywise import ABS, Curve, lines_of, tabled
 from cvxreg.forms.reading.value import Unreadable, Value
 from cvxreg.support.arrays import Array
 
@@ -31,7 +31,7 @@ def constraint_term(constraint: Any, value: Value) -> Term:
     try:
         curve = Curve.of(value)
     except Unreadable:
-        rows = _tangents(value)
+        rows = stack(lines_of(value))  # as in |b| <= t for a variable t
         source = Source(0, shape, np.tile(owner, rows.size // value.size), 1.0, 1.0)
         return Term(Table.interval(-np.inf, 0.0), rows, source=source)
     if curve.smooth or curve.table.is_bounded or (found := piecewise.sublevel(curve.table)) is None:
@@ -51,20 +51,6 @@ def _without_largest(value: Value) -> tuple[Value, Array]:
     return each.times(atom.each_row(atom.weights * atom.sequence[atom.starts])).plus(
         Value(value.affine.take(owner))
     ), owner
-
-
-def _tangents(value: Value) -> Map:
-    """A piecewise-linear function is at most 0 where all its pieces are, as in |b| <= t for a variable t."""
-    if not value.pieces:
-        return value.affine
-    try:
-        argument, table, smooth = Curve.of(Value.of(value.size, *value.pieces))
-    except Unreadable:
-        raise Unreadable(NOT_LIMITS) from None
-    if smooth or table.is_bounded or table.curvatures.any():
-        raise Unreadable(NOT_LIMITS)
-    lines = (Value(argument.times(slope)).shifted(constant) for constant, slope in table.terms[:2].transpose(2, 0, 1))
-    return stack([line.affine.plus(value.affine) for line in lines])
 
 
 def attribute_limits(variable: cp.Variable) -> Table | None:

@@ -20,7 +20,7 @@ _MOVES = (
 )
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_MOVES.split(), linear.rearrange),
-    **dict.fromkeys(["Wrap", "conj", "real"], linear.same),
+    "Wrap": linear.same,
     "AddExpression": linear.add,
     "NegExpression": linear.negative,
     "multiply": linear.multiply,
