@@ -123,7 +123,9 @@ def rounding_of(argument: Map, z: Array, least: float = 0.0) -> Array:
     """How far rounding can put each row from its kink. A zero or a tie can be exact, and is allowed none."""
     if isinstance(argument, Selection) and not argument.offset.any():
         return np.zeros((*z.shape[:-1], argument.size))
-    return ROUNDING * argument.absolute(np.abs(z) + least) * ~argument.ties
+    noise = ROUNDING * argument.absolute(np.abs(z) + least)
+    # A difference may also have a kink that is not at 0.
+    return np.where(argument.ties, np.minimum(noise, np.abs(argument(z)) / 2), noise) if argument.ties.any() else noise
 
 
 @dataclass(frozen=True)
