@@ -1,5 +1,6 @@
 """`Model`: a declared problem, and what can be done with it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,16 @@ from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError
 from cvxreg.inference.deferred import lend, with_inference
 from cvxreg.parts.between import solve_between
+from cvxreg.parts.budgeted import with_budget
 from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
 from cvxreg.parts.specification import Specification
 from cvxreg.results import Fit, Path
+from cvxreg.solve.explain import explanation
 from cvxreg.solve.grid import lambda_grid, top_of_grid
 from cvxreg.solve.path import budget_grid, solve_path
 from cvxreg.solve.plan import READING_SOLVERS
+from cvxreg.solve.problem import Problem
 from cvxreg.solve.run import points_at
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import number, numbers, whole_number
@@ -61,8 +65,8 @@ class Model(Specification):
         model, dataset = self._meet(X, y, sample_weight, offset, data)
         if orders_curves(model.constraints, dataset):
             return solve_between(model, dataset, partial(Model.fit, solver=solver, tol=tol))
-        problem = set_up(model, dataset, many=False, reads=solver in READING_SOLVERS)
-        fit = solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol))[0]
+        problem, restored = _problem(model, dataset, solver, many=False)
+        fit = restored(solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol)))[0]
         return with_inference(fit, problem.data, problem.moments, counted, lent)
 
     def path(
@@ -98,7 +102,7 @@ class Model(Specification):
         if orders_curves(model.constraints, dataset):
             options = {"lams": lams, "ts": ts, "n_lams": n_lams, "min_ratio": min_ratio, "solver": solver, "tol": tol}
             return solve_between(model, dataset, partial(Model.path, budget=budget, **options))
-        problem = set_up(model, dataset, many=True, reads=solver in READING_SOLVERS)
+        problem, restored = _problem(model, dataset, solver, many=True)
         if budget is None:
             grid = lambda_grid(problem, n_lams, min_ratio) if lams is None else _grid(lams, "lams", 0.0)
             points = points_at(problem, grid)
@@ -107,7 +111,13 @@ class Model(Specification):
             grid = budget_grid(problem, budget, n_lams, min_ratio) if ts is None else _grid(ts, "ts", least)
             points = points_at(problem, np.full(len(grid), model.lam))
             points.budgets[:, budget] = grid
-        return solve_path(problem, points, budget, solver, _tolerance(tol))
+        return restored(solve_path(problem, points, budget, solver, _tolerance(tol)))
+
+    def explain(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None
+    ) -> None:
+        """Print what each part was read as, which subexpression needs the cone solver, and the routes of `fit`."""
+        print(explanation(_problem(*self._meet(X, y, sample_weight, offset, data), "auto", many=False)[0]))
 
     def moving_form(self, lams: Any, ts: Any, budget: int | None) -> tuple["Model", int | None]:
         """The form of this model that `path` solves for these arguments, and which budget moves, if one does."""
@@ -125,7 +135,7 @@ class Model(Specification):
     ) -> float:
         """The least lambda beyond which the fit no longer changes, or infinity if there is none, as for ridge."""
         model = self.moving_form((), None, None)[0]
-        top = top_of_grid(set_up(*model._meet(X, y, sample_weight, offset, data), many=False))
+        top = top_of_grid(_problem(*model._meet(X, y, sample_weight, offset, data), "auto", many=False)[0])
         return top.lam if top.exact else np.inf
 
     def to_cvxpy(
@@ -139,6 +149,13 @@ class Model(Specification):
         dataset = prepare(self.loss, X, y, sample_weight, offset, data, self.intercept)
         model = self.replace(intercept=False) if self.intercept and not dataset.intercept else self
         return drop_constant_columns(model, dataset), dataset
+
+
+def _problem(model: Model, data: Dataset, solver: str, *, many: bool) -> tuple[Problem, Callable[[Path], Path]]:
+    """The problem to solve, and what turns its path into the model's."""
+    reads = solver in READING_SOLVERS
+    inner, restored = with_budget(model, data) if reads and model.constraints else (model, lambda path: path)
+    return set_up(inner, data, many=many, reads=reads), restored
 
 
 def _require_room(data: Dataset, points: int) -> None:

@@ -115,7 +115,7 @@ class Curves(RowLoss):
         return np.where(finite, knots, 0.0).sum(1) / np.maximum(finite.sum(1), 1) - self.offset
 
     def knots(self) -> Knots:
-        """With the knots first, and then the shape of the predictions. The first knot carries the slope on the far left."""
+        """Arrays of shape (knots, *shape). The first knot carries the slope on the far left."""
         table = self.table
         count = max(table.pieces - 1, 1)
         knot, below, above = np.zeros((3, len(table.edges), count))
@@ -132,7 +132,7 @@ class Curves(RowLoss):
 
 @dataclass(frozen=True)
 class Softmax(RowLoss):
-    """factor * (log(sum of exp(u)) - shares'u) + constant, for u = eta + offset. The arrays have one row for each output."""
+    """factor * (log(sum of exp(u)) - shares'u) + constant, for u = eta + offset. Each array has a row per output."""
 
     shape: Shape
     offset: Any

@@ -159,7 +159,7 @@ class _Call:
     def _without_open_limits(self, constraint: cp.Constraint, place: int) -> cp.Constraint:
         if not isinstance(constraint, Inequality | NonNeg | Equality | Zero):
             return constraint
-        varying, constant = _split(-constraint.expr if isinstance(constraint, NonNeg) else constraint.expr)
+        varying, constant = split_constant(-constraint.expr if isinstance(constraint, NonNeg) else constraint.expr)
         limit = -constant
         if not np.isinf(limit).any():
             return constraint
@@ -200,7 +200,7 @@ def _dense(value: Any) -> Any:
     return value.toarray() if sp.issparse(value) else value
 
 
-def _split(expression: cp.Expression) -> tuple[cp.Expression, Array]:
+def split_constant(expression: cp.Expression) -> tuple[cp.Expression, Array]:
     """A sum's terms that vary, and the value of the others."""
     varying, constant = cp.Constant(np.zeros(expression.shape)), np.zeros(expression.shape)
     pending = [(expression, 1)]
@@ -222,7 +222,7 @@ def _without_open_hinges(root: Any) -> Any:
     for node in operands_first([root], set()):
         args = [changed.get(id(each), each) for each in node.args]
         if isinstance(node, cp.maximum | cp.minimum):
-            idle, parts = -np.inf if isinstance(node, cp.maximum) else np.inf, [_split(each) for each in args]
+            idle, parts = -np.inf if isinstance(node, cp.maximum) else np.inf, [split_constant(each) for each in args]
             finite = [each for each, (_, constant) in zip(args, parts, strict=True) if np.isfinite(constant).all()]
             for place, (varying, constant) in enumerate(parts):
                 if finite and (is_open := constant == idle).any():

@@ -30,8 +30,8 @@ def sample_loss(loss: Loss, data: Dataset, rows: Rows, reads: bool) -> RowLoss:
                 loss.on(data.sample[:half], reads=reads).values(at[:half]), whole.values(at)[:half], SAME, 0, True
             ):
                 raise InputError(
-                    f"{loss!r} uses other rows' y in a row's loss, as through y.mean(), so it cannot be read block by block. "
-                    "Compute such numbers beforehand."
+                    f"{loss!r} uses other rows' y in a row's loss, as through y.mean(), so it cannot be read block by "
+                    "block. Compute such numbers beforehand."
                 )
     return whole
 
@@ -70,7 +70,7 @@ def null_prediction(loss: Loss, rows: RowLoss, mean: Array, size: float, interce
     elif isinstance(rows, Curves) and not rows.smooth:
         level = np.array([centres.mean()])
     else:
-        # The loss's link is not known, so the usual ones are tried. The identity comes first, and measures in y's units.
+        # The loss's link is not known, so the usual ones are tried. The first, the identity, has y's units.
         levels = np.array([mean.mean(), centres.mean(), 0.0, np.log(mean.mean()), logit(mean.mean())])
         values = np.array(
             [rows.values(np.full(rows.shape, each)).sum() if np.isfinite(each) else np.inf for each in levels]

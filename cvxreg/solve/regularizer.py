@@ -182,7 +182,7 @@ class Regularizer:
     def duals_of_form(
         self, z: Array, strengths: Array, entry_duals: Array, duals: Sequence[Array]
     ) -> tuple[object, ...]:
-        """The same from those of the form. What the penalties leave at a bound goes to the first row whose limit it is."""
+        """The same from those of the form. What the penalties leave at a bound goes to its first row."""
         left = entry_duals - self._unconstrained.nearest(z[None], entry_duals[None], strengths[None])[0][0]
         values: list[list[Any]] = [[] for _ in self.constraints]
         others = iter(duals)

@@ -107,7 +107,8 @@ def test_spelling_does_not_matter(name):
         own, same = penalty.form((P,)), fit.model.replace(penalty=penalty).fit(X, y)
         assert (place, outline(own), same.route) == (place, outline(form), fit.route)
         np.testing.assert_allclose(own.values(points), form.values(points), rtol=1e-13, atol=1e-15)
-        np.testing.assert_allclose([*same.coef, same.gap or 0], [*fit.coef, fit.gap or 0], atol=1e-8)
+        np.testing.assert_allclose(same.coef, fit.coef, atol=1e-8)
+        assert same.certificate.kind == fit.certificate.kind
 
 
 @pytest.mark.parametrize("name", PENALTIES)

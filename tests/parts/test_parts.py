@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 import cvxreg as cr
-from cvxreg.parts.penalties import Structure
-from tests.support import LOSSES, OVERLAPPING, PENALTIES, assert_matches_declaration, make_data, solve_declaration
+from tests.support import OVERLAPPING, PENALTIES, assert_matches_declaration, make_data, solve_declaration
 
 B = np.array([3.0, -4.0, 0.0, 1.0, 1.0, -2.0])
 
@@ -41,18 +40,6 @@ def test_each_value_is_the_minimum_of_its_expression(name, shape):
     assert PENALTIES[name](coef) == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name, loss in LOSSES.items() if loss.derivatives is not None])
-def test_derivatives_match_difference_quotients(name):
-    loss, (_, y) = LOSSES[name], make_data(LOSSES[name])
-    y = loss.encode(y, np.unique(y))
-    eta, direction = np.random.default_rng(0).standard_normal((2, *y.shape))
-    (first, second), step = loss.derivatives(eta, y), 1e-6 * direction
-    rise = loss.value(eta + step, y) - loss.value(eta - step, y)
-    np.testing.assert_allclose(rise / 2, (first * step).reshape(len(y), -1).sum(1), atol=1e-11)
-    bend = second.times(step) if second.ndim == 3 else second * step
-    np.testing.assert_allclose(loss.derivatives(eta + step, y)[0] - first, bend, atol=1e-10)
-
-
 def test_scaled_and_summed_losses_rescale_lambda():
     X, y = make_data()
     expected = cr.lasso(0.1).fit(X, y).coef
@@ -67,20 +54,15 @@ def test_several_responses_share_a_penalty():
     assert_matches_declaration(cr.Model(cr.SquaredLoss(), cr.RowL2(), lam=0.2).fit(X, Y), X, Y, coef=1e-4)
 
 
-def test_a_subclass_is_one_method_and_a_structure_makes_it_fast():
+def test_a_subclass_is_one_method_and_as_fast_as_a_built_in():
     class Heavy(cr.Penalty):
         def expr(self, b):
             return 2 * cp.norm1(b)
 
-    class FastHeavy(Heavy):
-        def structure(self, shape):
-            return Structure(shape[0], l1=2.0)
-
     X, y = make_data()
-    slow, fast = (cr.Model(cr.SquaredLoss(), kind(), lam=0.1).fit(X, y) for kind in (Heavy, FastHeavy))
-    assert (slow.route, fast.route) == ("cone program", "active set")
-    for fit in (slow, fast):
-        np.testing.assert_allclose(fit.coef, cr.lasso(0.2).fit(X, y).coef, atol=1e-12)
+    fit, expected = cr.Model(cr.SquaredLoss(), Heavy(), lam=0.1).fit(X, y), cr.lasso(0.2).fit(X, y)
+    assert (fit.route, fit.certificate.kind) == ("active set", "duality gap")
+    np.testing.assert_allclose(fit.coef, expected.coef, atol=1e-12)
 
 
 def test_a_subclass_that_changes_the_formula_loses_its_parents_shortcuts():
@@ -126,10 +108,19 @@ def test_penalties_in_other_cones(function, solver):
     )
 
 
-def test_wrong_derivatives_of_a_custom_loss_are_refused():
-    loss = cr.CustomLoss(lambda eta, y: cp.square(y - eta), lambda eta, y: (eta - y, 1.0))
+def test_derivatives_serve_a_loss_that_cannot_be_read_and_are_checked():
+    def each(eta, y):
+        return cp.norm(cp.vstack([y - eta, np.ones(len(y))]), 2, axis=0)
+
+    def derivatives(eta, y):
+        return (eta - y) / np.hypot(eta - y, 1), np.hypot(eta - y, 1) ** -3
+
+    X, y = make_data()
+    fit = cr.lasso(0.05, loss=cr.CustomLoss(each, derivatives)).fit(X, y)
+    assert "cone" not in fit.route
+    assert_matches_declaration(fit, X, y, coef=1e-5)
     with pytest.raises(cr.InputError, match="derivatives"):
-        cr.Model(loss).fit(*make_data())
+        cr.Model(cr.CustomLoss(each, lambda eta, y: (eta - y, 1.0))).fit(X, y)
 
 
 def test_latent_parts_sum_to_the_coefficients_and_keep_a_shared_column():

@@ -102,7 +102,7 @@ class Atom(ABC):
         return self._near(u, y * (1 - 1e-9))
 
     def _near(self, u: Array, y: Array) -> Local:
-        """A prox leaves u where it is if y is a subgradient. The step is short, but long enough to show in u's digits."""
+        """A prox leaves u where it is if y is a subgradient. The step is short, but shows in u's digits."""
         size, force = self.largest(np.abs(u)), self.largest(np.maximum(np.abs(y), self.force())) + TINY
         step = np.where(size > 0, size, 1.0) / force * (1e-2 if y.any() else ROUNDING)
         return self.prox(u, step * y, step)

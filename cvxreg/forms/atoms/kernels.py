@@ -50,7 +50,7 @@ def table_nearest(
 
 @kernel
 def table_prox(edges: Array, terms: Array, u: Array, push: Array, step: Array, result: Array) -> None:
-    """The point, the dual and the curvature. Distances from a knot are taken first, so that a small push keeps its digits."""
+    """The point, the dual and the curvature. Distances from a knot come first, to keep a small push's digits."""
     pieces, many = terms.shape[2], len(edges) > 1
     for i in range(len(u)):
         row, t, v = i * many, step[i], u[i] + push[i]

@@ -1,6 +1,7 @@
 """Sums, maxima and compositions of tables."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from cvxreg.support.tolerances import SAME
 
 
 def aligned(tables: Sequence[Table], cuts: Array | None = None) -> tuple[Array, list[Array]]:
-    """Edges that hold all the tables' knots, and any `cuts`, within their common domain; and each table's terms there."""
+    """Edges that hold all the knots and any `cuts`, within the common domain; and each table's terms there."""
     knots = [table.knots for table in tables] + ([] if cuts is None else [cuts])
     edges = np.empty((max(map(len, knots)), 2 + sum(each.shape[1] for each in knots)))
     edges[:, 0], edges[:, -1], start = -np.inf, np.inf, 1
@@ -24,7 +25,7 @@ def aligned(tables: Sequence[Table], cuts: Array | None = None) -> tuple[Array, 
                 np.minimum(edges[:, -1], table.edges[:, -1]),
             )
             edges[:, 1:-1] = np.minimum(np.maximum(edges[:, 1:-1], edges[:, :1]), edges[:, -1:])
-    wide = (edges[:, 1:] > edges[:, :-1]).any(0)
+    wide: Any = (edges[:, 1:] > edges[:, :-1]).any(0)
     if not wide.all():
         wide[0] |= not wide.any()
         edges = edges[:, np.append(wide, True)]
@@ -76,7 +77,7 @@ def is_line(table: Table) -> bool:
 
 
 def merged(table: Table, offset: Array, key: Array) -> tuple[Table, Array]:
-    """The sum over rows with the same key, whose arguments differ only in their offsets; and the rows that stand for it."""
+    """The sum over rows with the same key, which differ only in their offsets; and the rows that stand for it."""
     rows = np.argsort(key, kind="stable")
     table = table.take(rows)
     while (repeated := np.append(False, key[rows[1:]] == key[rows[:-1]])).any():

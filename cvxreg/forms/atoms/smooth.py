@@ -117,7 +117,7 @@ class Smooth(Atom):
 
     @np.errstate(all="ignore")
     def prox(self, u: Array, push: Array, step: Array) -> Local:
-        """Newton's method within a bracket, which is halved in the order of the floats so that tiny roots come quickly."""
+        """Newton's method within a bracket, halved in the order of the floats so that tiny roots come quickly."""
         v = u + push
         x, low, high, moved = u.copy(), np.full(len(v), -1e300), np.full(len(v), 1e300), np.full(len(v), np.inf)
         for _ in range(MOST_STEPS):

@@ -37,10 +37,10 @@ def _sizes_of(value: Value) -> tuple[Map, int]:
         down, up = -table.slopes[:, 0], table.slopes[:, 1]
         level = np.where(down + up == 0, table.terms[0, :, 0], 0.0)  # of the entries that are constant
         vanishes = (np.abs(table.terms[0] - level[:, None]).max(1) <= ROUNDING * np.abs(knots) * (down + up)).all()
-        if vanishes and not table.curvatures.any() and min(down.min(), up.min(), level.min()) >= 0:
-            if (even := (down == up).all()) or not (down * up).any():
-                rows = argument.times(up if even else up - down)
-                return rows.with_offset(rows.offset + level), ABSOLUTE if even else POSITIVE
+        rises = vanishes and not table.curvatures.any() and min(down.min(), up.min(), level.min()) >= 0
+        if rises and ((even := (down == up).all()) or not (down * up).any()):
+            rows = argument.times(up if even else up - down)
+            return rows.with_offset(rows.offset + level), ABSOLUTE if even else POSITIVE
     raise Unreadable("its entries are not affine, nor the absolute values or positive parts of such")
 
 
@@ -137,18 +137,20 @@ def log_sum_exp(reader: "Reader", nodes: Nodes) -> Value:
 
 def _squared(value: Value, nodes: Nodes) -> Value:
     """Each entry's square, which may be that of a norm."""
-    if len(value.pieces) == 1 and not value.has_slopes and not value.affine.offset.any():
-        (atom, argument, owner), owners = value.pieces[0], value.pieces[0].owners(value.size)
-        if isinstance(atom, Norm) and np.bincount(owners).max() == 1:
+    if value.pieces and not value.has_slopes and not value.affine.offset.any():
+        (atom, argument, _), *more = value.pieces
+        owners = value.pieces[0].owners(value.size)
+        counts = np.bincount(owners)
+        if isinstance(atom, Norm) and not more and counts.max() == 1:
             table = (POSITIVE_SQUARE if atom.positive else entrywise.SQUARE).times(atom.each_row(atom.weights**2))
             unit, factors = argument.normalized()
             return Value.of(value.size, Piece(table.at(factors, 0.0), unit, atom.each_row(owners)))
-        if isinstance(atom, Table) and owner is not None and (counts := np.bincount(owner)).max() > 1:
-            argument, of = _sizes_of(Value.of(len(owner), Piece(atom, argument)))
+        if counts.max() > 1 and all(np.array_equal(piece.owners(value.size), owners) for piece in more):
+            argument, of = _sizes_of(Value.of(len(owners), *(piece._replace(owner=None) for piece in value.pieces)))
             if of == ABSOLUTE:
                 used = np.flatnonzero(counts)
                 exclusive = Exclusive(counts[used], np.ones(len(used)))
-                return Value.of(value.size, Piece(exclusive, argument.take(np.argsort(owner, kind="stable")), used))
+                return Value.of(value.size, Piece(exclusive, argument.take(np.argsort(owners, kind="stable")), used))
     return entrywise.raised(value, 2.0, nodes)
 
 

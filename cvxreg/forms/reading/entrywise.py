@@ -33,7 +33,8 @@ class Curve(NamedTuple):
     @classmethod
     def of(cls, value: Value, argument: Map | None = None) -> "Curve":
         """A value in this form, on the given map if there is one."""
-        tables, curves = [], []
+        tables: list[Any] = []
+        curves: list[Any] = []
         for piece in value.pieces:
             if not isinstance(piece.atom, Table | Smooth):
                 raise Unreadable(MIXED)
@@ -116,7 +117,7 @@ def bent(outer: Callable[..., Any], value: Value, *, safe: bool = True, cut: boo
     elif not safe or curve.table.is_bounded:
         raise Unreadable("its domain is not an interval that is known")
     else:
-        inner = curve.smooth if curve.table.is_zero else (curve.table, *curve.smooth)
+        inner: Any = curve.smooth if curve.table.is_zero else (curve.table, *curve.smooth)
         atom = Smooth(outer, _ONE, _ONE, _ZERO, inner)
         if curve.table.jumps.any():
             knots = np.broadcast_to(curve.table.knots, (value.size, curve.table.pieces - 1))

@@ -129,7 +129,8 @@ def _block_diagonal(matrices: list[Matrix]) -> Matrix:
 def rearrange(reader: "Reader", nodes: Nodes) -> Value:
     """A node that only moves entries: CVXPY itself moves their positions, with 0 for an entry that it fills in."""
     distinct = list({id(each): each for node in nodes for each in node.args}.values())
-    batches, grids, start = reader.batches(distinct), {}, 1
+    batches, start = reader.batches(distinct), 1
+    grids: dict[int, Array] = {}
     for batch in batches:
         positions = np.arange(start, start + len(batch) * batch[0].size).reshape(len(batch), *batch[0].shape)
         grids.update(zip(map(id, batch), positions, strict=True))

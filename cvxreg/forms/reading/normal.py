@@ -12,7 +12,7 @@ from cvxreg.support.arrays import Array, ranges
 
 
 def normal_terms(value: Value) -> tuple[list[Term], float]:
-    """The sum of a value's entries: one table on single variables, one on other rows, and one term for each other kind."""
+    """The sum of a value's entries: one table on single variables, one on other rows, and a term per other kind."""
     constant, width = float(value.affine.offset.sum()), value.affine.width
     single: list[tuple[Table, Map]] = []
     general: list[tuple[Table, Map]] = []

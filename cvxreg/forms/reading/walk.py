@@ -62,7 +62,7 @@ class _Missing(Exception):
 
 
 @cache
-def _handler(kind: type) -> Handler | None:
+def _handler(kind: Any) -> Handler | None:
     """A class of the user's own may mean anything, whatever it inherits."""
     names = [base.__name__ for base in kind.__mro__] if kind.__module__.startswith("cvxpy") else []
     return next((HANDLERS[name] for name in names if name in HANDLERS), None)
@@ -103,7 +103,7 @@ class Reader:
                 offset[place] = linear.constant_of(each)
             return Value(Selection.constant(offset.ravel(), self.width))
         try:
-            if (handler := _handler(type(node))) is None:
+            if (handler := _handler(node.__class__)) is None:
                 raise Unreadable("no atom stands for it")
             return handler(self, nodes)
         except Unreadable as reason:

@@ -67,7 +67,7 @@ class Penalty(Part):
             and prod(shape) <= MOST_CACHED
             and all(type(value) in (int, NoneType) for _, value in settings)
         ):
-            return _cached_form(type(self), settings, shape)
+            return _cached_form(type(self), settings, shape)  # type: ignore[arg-type]
         return self._read(shape)
 
     def _read(self, shape: Shape) -> Form:
@@ -87,7 +87,7 @@ class Penalty(Part):
         return Form.of(atom, Selection.of(np.arange(size), size))
 
     def evaluator(self, shape: Shape, *, strict: bool = False) -> Evaluator:
-        """The value by CVXPY, with the set-up done once. If `strict`, it is infinite outside the penalty's constraints."""
+        """The value by CVXPY, set up once. If `strict`, it is infinite outside the penalty's constraints."""
         b = cp.Variable(shape)
         expression, constraints = self.declare(b)
         if not (strict and constraints) and (evaluate := numeric(expression, b)) is not None:
