@@ -158,11 +158,13 @@ class Form:
 
     @cached_property
     def resting(self) -> Array:
-        """Where to start: each variable at the kink nearest to 0 at which its table is least, or else within its bounds."""
+        """Where to start: at the kink nearest to 0 at which a table is least, or else within its bounds."""
         edges, zero = self.entrywise.edges, np.zeros(self.width)
         if not (np.isfinite(edges) & (edges != 0)).any():
             return zero
-        far = self.entrywise.at(1.0 * (np.arange(len(self.constants)) >= MOVING)).prox(zero, zero, np.full(self.width, 1e100))
+        far = self.entrywise.at(1.0 * (np.arange(len(self.constants)) >= MOVING)).prox(
+            zero, zero, np.full(self.width, 1e100)
+        )
         return np.where(far.across == np.inf, far.point, zero.clip(edges[:, 0], edges[:, -1]))
 
     def times(self, factor: float) -> "Form":

@@ -18,7 +18,11 @@ SLOPE = np.array([3, 2, 2, 1, 0.5, 0.25])
 
 
 def by_entry(each):
-    return [lambda b: cp.sum(each(b)), lambda b: sum(each(b[j]) for j in range(P)), lambda b: np.ones(P) @ each(EYE @ b)]
+    return [
+        lambda b: cp.sum(each(b)),
+        lambda b: sum(each(b[j]) for j in range(P)),
+        lambda b: np.ones(P) @ each(EYE @ b),
+    ]
 
 
 def by_group(each):
@@ -80,7 +84,11 @@ SPELLINGS = {
         *by_group(lambda v, axis=None: cp.sum(cp.pos(v) + cp.neg(v), axis=axis) ** 2),
     ],
     "l1/linf": [*by_group(cp.norm_inf), *by_group(lambda v, axis=None: cp.max(cp.abs(v), axis=axis))],
-    "linf": [cr.LInf(), lambda b: cp.maximum(*(cp.abs(b[j]) for j in range(P))), lambda b: cp.sum_largest(cp.abs(b), 1)],
+    "linf": [
+        cr.LInf(),
+        lambda b: cp.maximum(*(cp.abs(b[j]) for j in range(P))),
+        lambda b: cp.sum_largest(cp.abs(b), 1),
+    ],
     "slope": [
         cr.SortedL1(SLOPE),
         lambda b: sum(step * cp.sum_largest(cp.abs(b), k) for k, step in enumerate(-np.diff(SLOPE, append=0), 1)),
@@ -91,7 +99,12 @@ SPELLINGS = {
 def outline(form):
     """The terms' atoms and rows, in any order."""
     return [
-        (type(t.atom), t.is_entrywise, sorted(map(tuple, t.map.matrix.toarray())), isinstance(t.atom, Table) and t.atom.pieces)
+        (
+            type(t.atom),
+            t.is_entrywise,
+            sorted(map(tuple, t.map.matrix.toarray())),
+            isinstance(t.atom, Table) and t.atom.pieces,
+        )
         for t in form.terms
     ]
 

@@ -210,6 +210,8 @@ class Trees:
                 lambda: cp.sum(self.piecewise(y - prediction), axis=1),
                 lambda: sum(self.piecewise(y[:, k] - prediction[:, k]) for k in range(y.shape[1])),
             )()
-        residual = self.pick(y - prediction, (prediction - y) / 2, 1 - cp.multiply(np.where(y > y[0], 1, -1), prediction))
+        residual = self.pick(
+            y - prediction, (prediction - y) / 2, 1 - cp.multiply(np.where(y > y[0], 1, -1), prediction)
+        )
         each = self.pick(self.piecewise, self.piecewise, self.smooth)(residual / 2)
         return each + self.pick(cp.abs, cp.square, cp.huber)(prediction - y) / 4

@@ -54,7 +54,7 @@ def test_the_tweedie_density_is_a_poisson_sum_of_gammas(power, dispersion):
     terms = np.arange(1, 40_000)[:, None]
     sums = stats.gamma.logpdf(y[1:], terms * shape, scale=mean / (rate * shape))
     expected = np.r_[-rate, logsumexp(stats.poisson.logpmf(terms, rate) + sums, axis=0)]
-    found = loss.fitted_to(y).value(np.full(4, np.log(mean)), y) / dispersion + loss.log_normalizer(y, dispersion)
+    found = loss.value(np.full(4, np.log(mean)), y) / dispersion + loss.log_normalizer(y, dispersion)
     assert_allclose(-found, expected, rtol=1e-8)
 
 

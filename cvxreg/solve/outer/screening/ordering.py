@@ -86,8 +86,14 @@ def orderings_of(problem: Problem) -> list[Ordering]:
             # A column that is constant in the data may vary at these points.
             gain = np.ones(at.p) if regularizer.units is None else 1 / regularizer.units[::width]
             layout = replace(layout, predictor=replace(layout.predictor, gain=gain))
+        if np.ptp(objective.level):  # offsets that differ between the levels
+            rows = rows.transform(partial(_less, objective.level))
         made.append(Ordering(place, rows, layout, constraint.order(objective.loss)))
     return made
+
+
+def _less(level: Array, block: Block) -> Block:
+    return replace(block, y=block.y.reshape(block.X.n, -1) - level)
 
 
 def _cuts(layout: Layout, order: Array, z: Array | None, most: int, block: Block) -> Cuts:
