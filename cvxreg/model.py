@@ -18,6 +18,7 @@ from cvxreg.parts.specification import Specification
 from cvxreg.results import Fit, Path
 from cvxreg.solve.explain import explanation
 from cvxreg.solve.grid import lambda_grid, top_of_grid
+from cvxreg.solve.loss_budget.path import solve_within
 from cvxreg.solve.path import budget_grid, solve_path
 from cvxreg.solve.plan import READING_SOLVERS
 from cvxreg.solve.problem import Problem
@@ -34,6 +35,9 @@ class Model(Specification):
     A model is immutable and holds no data. The intercept b0 is never penalized. With `standardize`, penalties and
     budgets act on each coefficient times its column's weighted standard deviation; other constraints and the
     reported coefficients stay in the original units.
+
+    With `loss=None` the objective is the penalty alone. A budget `loss <= eps` among the constraints then ties it to
+    the data, as in basis pursuit.
 
     X is an array, a SciPy sparse matrix, a data frame, a memory map, or a Dask array or frame. `X=None` stands for the
     identity matrix, as in `denoise`.
@@ -65,6 +69,8 @@ class Model(Specification):
         model, dataset = self._meet(X, y, sample_weight, offset, data)
         if orders_curves(model.constraints, dataset):
             return solve_between(model, dataset, partial(Model.fit, solver=solver, tol=tol))
+        if model.loss_budget is not None:
+            return solve_within(model, dataset, None, np.array([self.lam]), solver, _tolerance(tol))[0]
         problem, restored = _problem(model, dataset, solver, many=False)
         fit = restored(solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol)))[0]
         return with_inference(fit, problem.data, problem.moments, counted, lent)
@@ -102,6 +108,9 @@ class Model(Specification):
         if orders_curves(model.constraints, dataset):
             options = {"lams": lams, "ts": ts, "n_lams": n_lams, "min_ratio": min_ratio, "solver": solver, "tol": tol}
             return solve_between(model, dataset, partial(Model.path, budget=budget, **options))
+        if model.loss_budget is not None:
+            values = model._beside_loss_budget(dataset, lams, ts, budget, n_lams, min_ratio)
+            return solve_within(model, dataset, budget, values, solver, _tolerance(tol))
         problem, restored = _problem(model, dataset, solver, many=True)
         if budget is None:
             grid = lambda_grid(problem, n_lams, min_ratio) if lams is None else _grid(lams, "lams", 0.0)
@@ -117,11 +126,32 @@ class Model(Specification):
         self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None
     ) -> None:
         """Print what each part was read as, which subexpression needs the cone solver, and the routes of `fit`."""
-        print(explanation(_problem(*self._meet(X, y, sample_weight, offset, data), "auto", many=False)[0]))
+        model = self if self.loss_budget is None else self.as_penalized(1.0, self.loss_budget)
+        if model is not self:
+            print("If the loss is smooth, its budget is met by a search on lambda in this model; else by cones.")
+        print(explanation(_problem(*model._meet(X, y, sample_weight, offset, data), "auto", many=False)[0]))
+
+    def _beside_loss_budget(
+        self, data: Dataset, lams: Any, ts: Any, budget: int | None, count: int, ratio: float | None
+    ) -> Array:
+        """The values that move in a model with a budget on its loss. By default, the penalized path's losses."""
+        if lams is ts is None:
+            if budget != self.loss_budget:
+                raise InputError("Beside a budget on the loss, another has no automatic grid. Give its values.")
+            return self.as_penalized(1.0, budget).path(data, n_lams=count, min_ratio=ratio).loss_values
+        if budget is None:
+            return _grid(lams, "lams", 0.0)
+        return _grid(ts, "ts", 0.0 if self.budgets[budget].penalty.nonnegative else -np.inf)
 
     def moving_form(self, lams: Any, ts: Any, budget: int | None) -> tuple["Model", int | None]:
         """The form of this model that `path` solves for these arguments, and which budget moves, if one does."""
-        penalized = self.terms[0] is not None and budget is None
+        # Without a loss, lambda only scales the objective.
+        budget = self.loss_budget if budget is None else budget
+        penalized = (
+            self.terms[0] is not None
+            and budget is None
+            and (self.minimises_loss or not self.budgets or lams is not None)
+        )
         if not penalized and not self.budgets:
             raise InputError(f"{self!r} has no penalty that lam scales and no budget, so nothing can move.")
         if ts is not None and not self.budgets:

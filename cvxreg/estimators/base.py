@@ -29,6 +29,12 @@ def as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
+def _matching_lambda(fit: Fit) -> float:
+    if (place := fit.model.loss_budget) is not None:
+        return 1 / float(fit.multipliers[place]) if fit.multipliers[place] else np.inf
+    return fit.lam if fit.model.terms[0] else float(next(iter(fit.multipliers), 0.0))
+
+
 class Estimator(BaseEstimator):
     """A `Model`, or an `Additive` one, behind scikit-learn's interface."""
 
@@ -79,7 +85,7 @@ class Estimator(BaseEstimator):
         X, y = self._features(X, reset=True), self._target(y)
         options = {"sample_weight": sample_weight, "offset": offset, "solver": self.solver, "tol": self.tol}
         self.cv_, self.fit_ = self._solve(X, y, groups, options)
-        self.lam_ = self.fit_.lam if self.fit_.model.terms[0] else float(next(iter(self.fit_.multipliers), 0.0))
+        self.lam_ = _matching_lambda(self.fit_)
         self._publish(self.fit_)
         return self
 

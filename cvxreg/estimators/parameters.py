@@ -6,11 +6,14 @@ from typing import Any
 
 from cvxreg.errors import InputError
 from cvxreg.parts.base import Part
+from cvxreg.parts.specification import Specification
 from cvxreg.support.arguments import brief
 
 
 def _children(value: Any) -> dict[str, Any]:
     """A part's arguments, if it keeps each under its own name; the parts in a tuple; or the entries of a dict."""
+    if isinstance(value, Specification):
+        return value.arguments
     if isinstance(value, Part):
         names = inspect.signature(type(value)).parameters
         return {name: getattr(value, name) for name in names} if all(hasattr(value, name) for name in names) else {}

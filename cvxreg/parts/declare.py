@@ -59,7 +59,8 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
     prediction = _predict(block.X, b, b0 if model.intercept else None)
     if block.offset is not None:
         prediction += block.with_offset(np.zeros(prediction.shape))
-    objective = model.loss.declare(prediction, block.y, block.weight_or_ones)
+    loss = model.loss.declare(prediction, block.y, block.weight_or_ones)
+    objective = loss if model.minimises_loss else cp.Constant(0.0)
 
     others = [each.bind(data.columns) for each in model.constraints if not isinstance(each, Budget)]
     penalized = b
@@ -77,8 +78,10 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
             auxiliary += own
     budgets = tuple(cp.Parameter(value=each.t, name=f"t{place}") for place, each in enumerate(model.budgets))
     limits = []
-    for budget, t in zip(model.budgets, budgets, strict=True):
-        expression, own = budget.penalty.bind(data.columns).declare(penalized)
+    for place, (budget, t) in enumerate(zip(model.budgets, budgets, strict=True)):
+        expression, own = (
+            (loss, []) if place == model.loss_budget else budget.penalty.bind(data.columns).declare(penalized)
+        )
         limits.append(expression <= t)
         auxiliary += own
     constraints = [*limits, *(made for each in others for made in each.declare(b)), *auxiliary]

@@ -1,6 +1,5 @@
 """What a model is, apart from what can be done with it."""
 
-import dataclasses
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -11,11 +10,11 @@ import numpy as np
 from cvxreg.errors import InputError
 from cvxreg.parts.base import Part
 from cvxreg.parts.constraints import Constraint
+from cvxreg.parts.loss_budget import LossTerm, NoLoss
 from cvxreg.parts.losses import Loss
 from cvxreg.parts.penalties.algebra import Fixed, add_up
 from cvxreg.parts.penalties.base import Budget, Penalty
 from cvxreg.support.arguments import brief, number
-from cvxreg.support.latex import latex_number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +22,7 @@ class Specification(Part):
     """minimize loss(y, b0 + X b + offset) + lam * penalty(b), subject to the constraints."""
 
     loss: Loss
+    """Given as None, it becomes that of the budget `loss <= eps`, if there is one, for predicting and scoring."""
     penalty: Penalty | None = None
     _: KW_ONLY
     lam: float = 1.0
@@ -31,8 +31,8 @@ class Specification(Part):
     standardize: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.loss, Loss):
-            raise InputError(f"loss must be a loss object such as SquaredLoss(), not {brief(self.loss)}.")
+        if not isinstance(self.loss, Loss | None):
+            raise InputError(f"loss must be a loss object such as SquaredLoss(), or None, not {brief(self.loss)}.")
         if not isinstance(self.penalty, Penalty | None):
             raise InputError(
                 f"penalty must be a penalty object such as L1(), not {brief(self.penalty)}. "
@@ -46,14 +46,44 @@ class Specification(Part):
                     f"constraints holds {brief(each)}. "
                     "Use `penalty <= t`, Bounds, LinearConstraint or CustomConstraint."
                 )
+        self._set(constraints=constraints)
+        self._set(loss=self._own_loss())
+        for each in constraints:
             if isinstance(each, Constraint):
                 each.require_fit_for(self.loss)
         for name in ("intercept", "standardize"):
             if not isinstance(getattr(self, name), Integral | np.bool_) or getattr(self, name) not in (0, 1):
                 raise InputError(f"{name} is {brief(getattr(self, name))}, but must be True or False.")
-        self._set(lam=number(self.lam, "lam", least=0), constraints=constraints)
+        self._set(lam=number(self.lam, "lam", least=0))
         if self.loss.compares_rows:
             self._set(intercept=False)
+
+    def _own_loss(self) -> Loss:
+        bounded = [each.penalty.loss for each in self.budgets if isinstance(each.penalty, LossTerm)]
+        if len(bounded) + (self.loss is not None) > 1:
+            raise InputError(
+                "A model has one loss: in its objective, or in a budget as in "
+                "Model(None, penalty, constraints=[loss <= eps])."
+            )
+        if self.loss is None and self.penalty is None and (bounded or not self.budgets):
+            raise InputError("The model has neither a loss nor a penalty in its objective. Give one to minimise.")
+        return self.loss or next(iter(bounded), NoLoss())
+
+    @property
+    def loss_budget(self) -> int | None:
+        """The position among `budgets` of `loss <= eps`, if there is one."""
+        return next((place for place, each in enumerate(self.budgets) if isinstance(each.penalty, LossTerm)), None)
+
+    @property
+    def minimises_loss(self) -> bool:
+        """Whether the objective has a loss."""
+        return self.loss_budget is None and not isinstance(self.loss, NoLoss)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What makes this model again."""
+        # A loss that compares rows has set `intercept` itself, which another loss should not inherit.
+        return vars(self) | {"loss": self.loss if self.minimises_loss else None, "intercept": self.centres}
 
     @property
     def centres(self) -> bool:
@@ -64,12 +94,18 @@ class Specification(Part):
         """A copy with some arguments changed."""
         if unknown := changes.keys() - vars(self).keys():
             raise InputError(f"A model has no argument {min(unknown)!r}. It has {', '.join(vars(self))}.")
-        # A loss that compares rows has set `intercept` itself, which another loss should not inherit.
-        return dataclasses.replace(self, **{"intercept": self.centres, **changes})
+        return type(self)(**self.arguments | changes)
+
+    def with_loss(self, loss: Loss) -> Self:
+        """A copy with another loss in the place of this one: in the objective, or under the same budget."""
+        if self.loss_budget is None:
+            return self.replace(loss=loss)
+        old = self.budgets[self.loss_budget]
+        return self.replace(constraints=[loss <= old.t if each is old else each for each in self.constraints])
 
     @property
     def budgets(self) -> tuple[Budget, ...]:
-        """The constraints of the form `penalty <= t`, in order."""
+        """The constraints of the form `penalty <= t` or `loss <= eps`, in order."""
         return tuple(each for each in self.constraints if isinstance(each, Budget))
 
     @property
@@ -95,17 +131,32 @@ class Specification(Part):
 
     def as_constrained(self, t: float) -> Self:
         """The model with `lam * penalty` turned into `penalty <= t`, which becomes its first budget."""
+        if self.loss_budget is not None:
+            return self.as_penalized(1.0, self.loss_budget).as_constrained(t)
         moving, fixed = self.terms
         if moving is None:
             raise InputError(f"{self!r} has no penalty that lam scales, so it has no constrained form.")
         return self.replace(penalty=fixed and Fixed(fixed), lam=1.0, constraints=[moving <= t, *self.constraints])
 
+    def as_loss_constrained(self, eps: float) -> Self:
+        """The model that minimises its penalty, or else its only budget's, subject to `loss <= eps` as first budget."""
+        if self.loss_budget is not None or (self.penalty is None and self.budgets):
+            return self.as_penalized(1.0, self.loss_budget).as_loss_constrained(eps)
+        lam = 1.0 if self.terms[1] is None else self.lam
+        return self.replace(loss=None, lam=lam, constraints=[self.loss <= eps, *self.constraints])
+
     def as_penalized(self, lam: float, budget: int | None = None) -> Self:
-        """The model with one budget turned into `lam * penalty`. Any other penalty keeps its strength as `Fixed`."""
+        """The model with one budget turned into `lam * penalty`. Any other penalty keeps its strength as `Fixed`.
+
+        A budget on the loss returns to the objective, and `lam` then scales all that stood there.
+        """
         places = [place for place, each in enumerate(self.constraints) if isinstance(each, Budget)]
         others = list(self.constraints)
         chosen = others.pop(places[self.budget_index(budget)])
         moving, fixed = self.terms
+        if isinstance(chosen.penalty, LossTerm):
+            whole = add_up([moving if self.lam == 1 else moving and self.lam * moving, fixed])
+            return self.replace(loss=self.loss, penalty=whole, lam=lam, constraints=others)
         kept = add_up([moving and self.lam * moving, fixed])
         return self.replace(
             penalty=add_up([*chosen.penalty.split(), kept and Fixed(kept)]), lam=lam, constraints=others
@@ -115,11 +166,12 @@ class Specification(Part):
         """The optimization problem as a formula."""
         b, scaled = (r"\tilde b", r", \quad \tilde b_j = s_j b_j") if self.standardize else ("b", "")
         moving, fixed = self.terms
-        factor = "" if self.loss.factor == 1 else rf"{latex_number(self.loss.factor)} \cdot "
-        terms = [each.latex(b) for each in (moving and self.lam * moving, fixed) if each is not None]
+        loss = LossTerm(self.loss) if self.minimises_loss else None
+        moving = moving if loss is None and self.lam == 1 else moving and self.lam * moving
+        terms = [each.latex(b) for each in (loss, moving, fixed) if each is not None]
         limits = [each.latex(b if isinstance(each, Budget) else "b") for each in self.constraints]
         subject = r" \quad \text{subject to} \quad " + r",\; ".join(limits) if limits else ""
-        objective = " + ".join([factor + self.loss.latex_total(), *terms])
+        objective = " + ".join(terms) or "0"
         unknowns, constant = ("b_0, b", "b_0 + ") if self.intercept else ("b", "")
         return rf"\min_{{{unknowns}}} \; {objective}{subject}, \qquad \eta_i = {constant}x_i^\top b{scaled}"
 
@@ -127,7 +179,7 @@ class Specification(Part):
         return rf"$\displaystyle {self.latex()}$"
 
     def __repr__(self) -> str:
-        shown = [repr(self.loss)] + ([repr(self.penalty), f"lam={self.lam:g}"] if self.penalty else [])
+        shown = [repr(self.arguments["loss"])] + ([repr(self.penalty), f"lam={self.lam:g}"] if self.penalty else [])
         shown += [f"constraints={list(self.constraints)}"] * bool(self.constraints)
         shown += ["intercept=False"] * (not self.centres) + ["standardize=True"] * bool(self.standardize)
         return f"{type(self).__name__}({', '.join(shown)})"
@@ -140,7 +192,7 @@ class Specification(Part):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle carries lambdas, and classes that were defined in a script or notebook.
-        return _restore, (type(self), cloudpickle.dumps(vars(self)))
+        return _restore, (type(self), cloudpickle.dumps(self.arguments))
 
 
 def _restore(cls: type[Specification], fields: bytes) -> Specification:

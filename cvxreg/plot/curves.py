@@ -20,6 +20,7 @@ from cvxreg.support.arguments import brief, number
 from cvxreg.support.arrays import Array, by_row
 
 AXIS_NAMES = {"lam": r"penalty strength $\lambda$", "t": "budget $t$", "df": "degrees of freedom"}
+LOSS_BUDGET = r"budget on the loss $\varepsilon$"
 
 
 def path(
@@ -83,7 +84,7 @@ def path(
     key += _name_lines(ax, lines, owners[named], list(found), by_group)
     if key:
         style.legend(ax, handles=key)
-    _name_abscissa(ax, against, grid)
+    _name_abscissa(ax, against, grid, fits)
     of = "" if output is None else f" for {literal(output)}"
     ax.set_ylabel("standardized " * standardized + f"coefficient{of}")
     return make_room(ax)
@@ -128,7 +129,7 @@ def _abscissa(fits: Path, against: str, X: Any, y: Any, data: dict[str, Any]) ->
 
 def _loosening(fits: Path, grid: Array) -> Array:
     """The points that have a place on the axis, from the most regularized to the least."""
-    order = np.argsort(-fits.lams if fits.budget is None else fits.ts, kind="stable")
+    order = np.argsort(-fits.lams if fits.budget is None or fits.moves_loss else fits.ts, kind="stable")
     return order[np.isfinite(grid[order])]
 
 
@@ -147,13 +148,14 @@ def _lines(fits: Path, output: Any, standardized: bool) -> tuple[Array, list[str
     return coefs.reshape(len(coefs), -1), labels, np.arange(len(names)).repeat(len(endings))
 
 
-def _name_abscissa(ax: Axes, against: str, grid: Array) -> None:
-    ax.set_xlabel(AXIS_NAMES[against])
+def _name_abscissa(ax: Axes, against: str, grid: Array, fits: Path) -> None:
+    on_loss = against == "t" and fits.moves_loss
+    ax.set_xlabel(LOSS_BUDGET if on_loss else AXIS_NAMES[against])
     if against == "lam":
         style.scale_for(ax, "x", grid)
     ax.margins(x=0.02)
     ax.autoscale_view()
-    ax.xaxis.set_inverted(against == "lam")
+    ax.xaxis.set_inverted(against == "lam" or on_loss)
 
 
 def _choices(ax: Axes, cv: CrossValidation, grid: Array, over: str) -> list[Any]:
@@ -184,7 +186,7 @@ def cross_validation(result: CrossValidation, *, ax: Axes | None = None) -> Axes
     if np.isfinite(se).any():
         ax.fill_between(grid, mean - se, mean + se, color=style.BLUE, alpha=0.2, linewidth=0, label="standard error")
     _choices(ax, result, result.grid, result.over)
-    _name_abscissa(ax, result.over, grid)
+    _name_abscissa(ax, result.over, grid, result.path)
     ax.set_ylabel(f"held-out {literal(score_name(result.scoring), 44)}")
     style.legend(ax)
     if np.ptp(counts := result.path.n_nonzero[order]):

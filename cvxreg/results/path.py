@@ -43,8 +43,16 @@ class Path(ReadOnlyArrays, Displayed):
     """What chose `model`: see `Fit.refit`."""
 
     @property
+    def moves_loss(self) -> bool:
+        """Whether a budget on the loss moves, so that a larger t regularizes more."""
+        return self.budget is not None and self.budget == self.model.loss_budget
+
+    @property
     def lams(self) -> Array:
-        """Lambda at each point. On a path over a budget, this is that budget's multiplier."""
+        """Lambda at each point. Over a budget it is the multiplier, or over the loss's, one over that."""
+        if self.moves_loss:
+            with np.errstate(divide="ignore"):
+                return 1 / self.multipliers[:, self.budget]
         return self.strengths if self.budget is None else self.multipliers[:, self.budget]
 
     @property

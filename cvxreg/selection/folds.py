@@ -12,12 +12,14 @@ from cvxreg.data.moments import Moments, block_moments, merge
 from cvxreg.data.rows import Block, chain, combine_some
 from cvxreg.data.validated import Dataset, Unbuilt
 from cvxreg.errors import InputError
+from cvxreg.model import Model
 from cvxreg.parts.losses import Loss
 from cvxreg.selection.counted import narrowed
 from cvxreg.selection.refit import Unfinished
 from cvxreg.selection.sample import RawSample, Sample, in_parallel
 from cvxreg.selection.scoring import Scoring
 from cvxreg.selection.splits import Splits
+from cvxreg.solve.loss_budget.search import BelowLeastLoss
 from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
 
@@ -121,8 +123,14 @@ def fit_subset(
             weight = arguments["sample_weight"]
             arguments["sample_weight"] = whole / part * (1.0 if weight is None else np.asarray(weight, float))
         else:
-            model = model.replace(loss=loss * float(loss.finish(whole)[0] / loss.finish(part)[0]))
-    return model.path(**arguments, **options)
+            loss = loss * float(loss.finish(whole)[0] / loss.finish(part)[0])
+            model = model.with_loss(loss) if isinstance(model, Model) else model.replace(loss=loss)
+    try:
+        return model.path(**arguments, **options)
+    except BelowLeastLoss as error:  # a budget that all rows meet may be too tight for some, which get their tightest
+        if "ts" not in options or options.get("budget") not in (None, model.loss_budget):
+            raise
+        return model.path(**arguments, **options | {"ts": np.maximum(options["ts"], error.least)})
 
 
 def _score_fold(

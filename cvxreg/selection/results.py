@@ -62,7 +62,8 @@ class Curve:
 
     def _simplest(self, limit: float) -> int:
         within = np.flatnonzero(self.error <= limit)
-        return int(within[self.grid[within].argmax() if self.over == "lam" else self.grid[within].argmin()])
+        rising = self.over == "lam" or self.path.moves_loss
+        return int(within[self.grid[within].argmax() if rising else self.grid[within].argmin()])
 
     @property
     def index_min(self) -> int:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from cvxreg.errors import InputError
-from cvxreg.parts.losses import Loss
+from cvxreg.parts.loss_budget import NoLoss
+from cvxreg.parts.losses import Loss, SquaredLoss
 from cvxreg.parts.losses.classes import class_index
 from cvxreg.results import Fit
 from cvxreg.selection.saturated import saturated_loss
@@ -39,6 +40,7 @@ class Scoring:
 
 def make_scoring(scoring: Any, loss: Loss, classes: Array | None, outputs: tuple[int, ...]) -> Scoring:
     """What the argument `scoring` stands for, for a model with this loss."""
+    loss = SquaredLoss() if isinstance(loss, NoLoss) else loss
     if not callable(scoring) and (loss.compares_rows or getattr(scoring, "compares_rows", False)):
         from cvxreg.selection.survival import survival_scoring
 

@@ -87,7 +87,11 @@ def _extend(
     added = len(curve.grid) // 3 + 1
     for _ in range(MOST_EXTENSIONS):
         grid, last = curve.grid, curve.index_min > 0
-        if len(grid) < 2 or 0 < curve.index_min < len(grid) - 1 or (curve.over == "t" and not last):
+        if (
+            len(grid) < 2
+            or 0 < curve.index_min < len(grid) - 1
+            or (curve.over == "t" and (not last or curve.path.moves_loss))
+        ):
             return curve, []
         end, inner = grid[[-1, -2] if last else [0, 1]]
         steps = np.arange(added + 1)

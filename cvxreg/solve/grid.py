@@ -58,12 +58,13 @@ def probe(problem: Problem, lam: float, tol: float = DEFAULT_TOL) -> Probe:
 def top_of_grid(problem: Problem) -> Top:
     """lambda_max from the null fit's gradient where the form is separable, and otherwise by search."""
     problem = reading(problem)
-    if problem.objective.kind == SMOOTH and (lam := _from_gradient(problem)) is not None:
+    if problem.objective.kind == SMOOTH and (lam := from_gradient(problem)) is not None:
         return Top(lam * (1 + 1e-13 if isinstance(problem.objective, Squares) else JUST_ABOVE), True)
     return _search(problem)
 
 
-def _from_gradient(problem: Problem) -> float | None:
+def from_gradient(problem: Problem) -> float | None:
+    """lambda_max of a smooth loss, if the null fit's gradient gives it."""
     objective, form = problem.objective, problem.regularizer.form
     if form.unread or not form.is_separable or problem.regularizer.budget_count or form.is_quadratic:
         return None
@@ -93,7 +94,7 @@ def _null_gradient(problem: Problem) -> Array:
     return objective.evaluate(found.coefs, found.intercepts).gradients[0]
 
 
-def _first_guess(problem: Problem) -> float:
+def first_guess(problem: Problem) -> float:
     """The loss that a typical step gains for each unit of penalty that it costs."""
     objective = problem.objective
     signs = np.random.default_rng(0).choice([-1.0, 1.0], objective.size)
@@ -113,7 +114,7 @@ def _distance(problem: Problem, one: Probe, other: Probe) -> float:
 
 def _moving_stride(problem: Problem) -> tuple[Probe, Probe] | None:
     """Two lambdas a stride apart whose fits differ. A tight constraint can hold the fit still on either side."""
-    first = probe(problem, _first_guess(problem))
+    first = probe(problem, first_guess(problem))
     top, bottom = first, first
     for count in range(30):
         if count < 8:

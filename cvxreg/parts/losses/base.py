@@ -199,6 +199,14 @@ class Loss(Part):
 
     __rmul__ = __mul__
 
+    def __le__(self, eps: float) -> Any:
+        from cvxreg.parts.loss_budget import LossTerm
+
+        return LossTerm(self) <= eps
+
+    def __ge__(self, eps: float) -> Any:
+        raise InputError("A lower limit on a loss is not a convex constraint. Only `loss <= eps` is.")
+
     def __truediv__(self, divisor: float) -> Self:
         return self * (1 / divisor)
 

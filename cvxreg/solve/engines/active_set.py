@@ -45,7 +45,9 @@ class ActiveSet(Penalized):
             return "penalties and constraints that act entry by entry"
         with np.errstate(all="ignore"):
             finite = all(
-                np.isfinite(t.atom.jet(t.map(problem.regularizer.form.resting) + by)[1]).all() for t in form.others for by in (0, -1e-9)
+                np.isfinite(t.atom.jet(t.map(problem.regularizer.form.resting) + by)[1]).all()
+                for t in form.others
+                for by in (0, -1e-9)
             )
         return None if finite else "penalties whose slopes are finite around 0"
 

@@ -70,6 +70,8 @@ class Whole(Method):
         def declare(eta: cp.Expression, block: Block) -> Declared:
             weights = objective.row_weight * block.weight_or_ones
             base = block.with_offset(np.tile(objective.level, (block.X.n, 1)).reshape(eta.shape))
+            if loss.compares_rows:  # scaling its weights would add a constant
+                return loss.declare(eta + base, block.y, block.weight_or_ones), []
             return loss.factor * loss.total(eta + base if base.any() else eta, block.y, weights), []
 
         program, sizes = over_rows(objective, declare)

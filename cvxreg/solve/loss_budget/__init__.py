@@ -1,0 +1,1 @@
+"""Minimise the penalty subject to `loss <= eps`."""
