@@ -152,11 +152,6 @@ class Form:
         return cls(size, width, tuple(terms), constants, tuple(each for form, *_ in parts for each in form.unread))
 
     @cached_property
-    def as_moving(self) -> "Form":
-        """As the only part of a model. It is kept, so that what is derived from a cached form is cached too."""
-        return Form.join(self.size, BUDGETS, [(self, MOVING, None)]).without_copies()
-
-    @cached_property
     def resting(self) -> Array:
         """Where to start: at the kink nearest to 0 at which a table is least, or else within its bounds."""
         edges, zero = self.entrywise.edges, np.zeros(self.width)

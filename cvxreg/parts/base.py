@@ -3,11 +3,15 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from cvxreg.errors import CvxregError, InputError
 from cvxreg.support.arguments import brief
+
+MOST_COMPARED = 20_000
 
 
 class Part:
@@ -46,6 +50,21 @@ class Part:
             if value is not parameter.default and brief(value) != brief(parameter.default):
                 shown.append(brief(value) if parameter.default is parameter.empty else f"{name}={brief(value)}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Equal for built-in parts, or tuples of them, with the same small arguments. Raises `TypeError` for any others."""
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, tuple):
+        return tuple(map(fingerprint, value))
+    if isinstance(value, np.ndarray) and value.size <= MOST_COMPARED and not value.dtype.hasobject:
+        return value.shape, value.dtype, value.tobytes()
+    if isinstance(value, Part) and value.is_built_in:
+        return type(value), fingerprint(tuple(vars(value).values()))
+    if isinstance(value, dict) and len(value) <= MOST_COMPARED // 100:
+        return fingerprint(tuple(value.items()))
+    raise TypeError
 
 
 def call_user(part: Part, function: Callable[..., Any], *arguments: Any) -> Any:

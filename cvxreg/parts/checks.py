@@ -74,6 +74,8 @@ class _Call:
 
     def convex(self, expression: cp.Expression) -> cp.Expression:
         """The expression, which must be real, convex and finite but for open limits."""
+        if self.part.is_built_in:
+            return expression
         if self._examine([expression]) is not None:
             expression = _without_open_hinges(expression)
             self._require_finite(self._examine([expression]))
@@ -106,6 +108,7 @@ class _Call:
         seen: set[int] = set()
         operands_first(self.given, seen)
         infinite, nodes = None, operands_first(roots, seen)
+        deep = len(nodes) > SHALLOW and _depth(roots) > SHALLOW // 2
         for node in nodes:
             kind = type(node)
             if kind is cp.Variable:
@@ -115,7 +118,7 @@ class _Call:
                     f"{self.part!r} holds a FiniteSet, which is not convex. Fit one model for each of its values."
                 )
             elif isinstance(node, cp.Expression):
-                if len(nodes) > SHALLOW:  # CVXPY caches these, so asked from the leaves up they never recurse
+                if deep:  # CVXPY caches these, so asked from the leaves up they never recurse
                     node.is_nonneg(), node.is_nonpos(), node.is_convex(), node.is_concave()
                 if kind is DivExpression and node.args[1].is_constant() and not np.all(_dense(node.args[1].value)):
                     raise InputError(f"{self.part!r} divides by zero in {self._text(node)}.")
@@ -190,6 +193,14 @@ class _Call:
             text = text.replace(each.name(), self.name)
         text = " ".join(text.replace(", None, False)", ")").split())  # the default axis and keepdims
         return text if len(text) <= 160 else f"{text[:100]} ... {text[-50:]}"
+
+
+def _depth(nodes: list[Any]) -> int:
+    depth = 0
+    while nodes := list({id(each): each for node in nodes for each in node.args}.values()):
+        if (depth := depth + 1) > SHALLOW:
+            break
+    return depth
 
 
 def _curved(expression: cp.Expression, wanted: int) -> bool:

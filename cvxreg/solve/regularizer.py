@@ -1,8 +1,8 @@
 """A model's penalties and constraints, bound to the columns: as a form, and as cone programs."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from math import prod
 from typing import Any
 
@@ -15,11 +15,18 @@ from cvxreg.cones.program import Program, at_most, stack
 from cvxreg.forms.form import BUDGETS, FIXED, MOVING, Entrywise, Form
 from cvxreg.forms.maps import Selection
 from cvxreg.forms.read import read
+from cvxreg.parts.base import MOST_COMPARED, fingerprint
 from cvxreg.parts.constraints import Constraint
 from cvxreg.parts.declare import box_of
 from cvxreg.parts.penalties.base import Evaluator, Penalty
 from cvxreg.solve.records import Points
 from cvxreg.support.arrays import Array, Shape
+
+
+@lru_cache(32)
+def _kept_form(key: Hashable) -> list[Form]:
+    """Where the form of some built-in parts is kept, since it is the same in every fit, fold and resample."""
+    return []
 
 
 @dataclass(frozen=True)
@@ -69,9 +76,14 @@ class Regularizer:
             return Form(
                 self.size, self.size, (), np.zeros(len(self.terms)), ("all of it, as this solver does not read",)
             )
-        if len(self.parts) == 1 and self.terms[MOVING] is not None:
-            return self.parts[0][1].as_moving
-        return Form.join(self.size, len(self.terms), [part[1:] for part in self.parts]).without_copies()
+        try:
+            key = fingerprint((self.shape, self.terms, self.constraints, self.units if self.constraints else None))
+        except TypeError:
+            key = None
+        kept = [] if key is None or self.size > MOST_COMPARED else _kept_form(key)
+        if not kept:
+            kept.append(Form.join(self.size, len(self.terms), [part[1:] for part in self.parts]).without_copies())
+        return kept[0]
 
     @cached_property
     def variables(self) -> Array:

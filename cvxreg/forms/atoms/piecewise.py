@@ -1,13 +1,33 @@
 """Sums, maxima and compositions of tables."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cvxreg.forms.atoms.table import Table
 from cvxreg.support.arrays import Array
 from cvxreg.support.tolerances import SAME
+
+T = TypeVar("T")
+
+
+def _remembered(operation: Callable[..., T]) -> Callable[..., T]:
+    """Keep the results for tables of one row. They recur in every fit, and NumPy's overhead is all that they cost."""
+
+    @lru_cache(256)
+    def on_bytes(*keys: tuple[bytes, bytes]) -> T:
+        arrays = ((np.frombuffer(edges).copy(), np.frombuffer(terms).copy()) for edges, terms in keys)
+        return operation(*(Table(edges[None], terms.reshape(3, 1, -1)) for edges, terms in arrays))
+
+    @wraps(operation)
+    def on_tables(*tables: Table) -> T:
+        if any(len(table.edges) > 1 for table in tables):
+            return operation(*tables)
+        return on_bytes(*((table.edges.tobytes(), table.terms.tobytes()) for table in tables))
+
+    return on_tables
 
 
 def aligned(tables: Sequence[Table], cuts: Array | None = None) -> tuple[Array, list[Array]]:
@@ -63,8 +83,11 @@ def _tidy(edges: Array, terms: Array) -> Table:
 
 def add(tables: Sequence[Table]) -> Table:
     """The sum."""
-    if len(tables) == 1:
-        return tables[0]
+    return tables[0] if len(tables) == 1 else _sum(*tables)
+
+
+@_remembered
+def _sum(*tables: Table) -> Table:
     if all(np.array_equal(table.edges, tables[0].edges) for table in tables[1:]):
         return _tidy(tables[0].edges, sum((table.terms for table in tables[1:]), tables[0].terms))
     edges, terms = aligned(tables)
@@ -106,6 +129,7 @@ def _at(terms: Array, u: Array) -> Array:
     return terms[0] + u * (terms[1] + u * terms[2] / 2)
 
 
+@_remembered
 def maximum(one: Table, other: Table) -> Table:
     """The greater of two."""
     if is_line(one) and is_line(other) and (rise := one.slopes - other.slopes).all():
@@ -121,6 +145,7 @@ def maximum(one: Table, other: Table) -> Table:
     return _tidy(edges, np.where(np.where(lead == 0, a[2] - b[2], lead) >= 0, a, b))
 
 
+@_remembered
 def compose(outer: Table, inner: Table) -> Table | None:
     """outer(inner(u)) for an outer table of one row without ends, unless that has a degree above 2."""
     levels = np.array([1.0, 0.0, 0.0])[:, None, None]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cvxreg.forms.reading.walk import Reader
 
 ABS = Table.of([0.0], (0, -1, 0), (0, 1, 0))
+POSITIVE_PART = Table.of([0.0], (0, 0, 0), (0, 1, 0))
 SQUARE = Table.of([], (0, 0, 2))
 MIXED = "its entries are not each a function of one affine argument"
 _ONE, _ZERO = np.ones(1), np.zeros(1)
@@ -149,6 +150,8 @@ def huber(reader: "Reader", nodes: Nodes) -> Value:
 def greatest(values: list[Value]) -> Value:
     """The greatest of several functions of one argument; or of two affine ones, as the second plus a positive part."""
     values = sorted(values, key=lambda value: (not value.pieces, not value.has_slopes))
+    if len(values) == 2 and not values[0].pieces and not values[1].has_slopes and not values[1].affine.offset.any():
+        return tabled(POSITIVE_PART, values[0])
     first = Curve.of(values[0])
     try:
         curves = [first, *(Curve.of(value, first.map) for value in values[1:])]
@@ -156,7 +159,7 @@ def greatest(values: list[Value]) -> Value:
         if len(values) > 2 or values[0].pieces:
             raise
         lead = values[0].plus(values[1].times(-1.0))
-        return greatest([lead, lead.times(0.0)]).plus(values[1])
+        return tabled(POSITIVE_PART, lead).plus(values[1])
     if any(curve.smooth for curve in curves):
         raise Unreadable("it is the greatest of functions that are not piecewise linear-quadratic")
     return Value.of(values[0].size, Piece(reduce(piecewise.maximum, (curve.table for curve in curves)), first.map))

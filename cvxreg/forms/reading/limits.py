@@ -10,12 +10,12 @@ from cvxreg.forms.atoms import Ordered, Table, piecewise
 from cvxreg.forms.atoms.ordered import ABSOLUTE, POSITIVE, SIGNED
 from cvxreg.forms.form import Source, Term
 from cvxreg.forms.maps import stack
-from cvxreg.forms.reading.entrywise import ABS, Curve, lines_of, tabled
+from cvxreg.forms.reading.entrywise import ABS, POSITIVE_PART, Curve, lines_of, tabled
 from cvxreg.forms.reading.value import Unreadable, Value
 from cvxreg.support.arrays import Array
 
 LIMITS = {Inequality: (-np.inf, 0.0), NonNeg: (0.0, np.inf), Equality: (0.0, 0.0), Zero: (0.0, 0.0)}
-_SIZES = {POSITIVE: Table.of([0.0], (0, 0, 0), (0, 1, 0)), ABSOLUTE: ABS}
+_SIZES = {POSITIVE: POSITIVE_PART, ABSOLUTE: ABS}
 NOT_LIMITS = "it is not a limit on each entry"
 
 

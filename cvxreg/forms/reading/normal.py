@@ -63,7 +63,7 @@ def _one_table(parts: list[tuple[Table, Map]]) -> Term | None:
     if not parts:
         return None
     tables, maps = zip(*parts, strict=True)
-    if all(each is maps[0] for each in maps):
+    if all(_is_same(each, maps[0]) for each in maps):
         table, argument = piecewise.add(tables), maps[0]
     else:
         table, argument = Table.join(tables, [each.size for each in maps]), stack(maps)
@@ -77,6 +77,13 @@ def _one_table(parts: list[tuple[Table, Map]]) -> Term | None:
             return None
         table, argument = table.take(np.flatnonzero(used)), argument.take(np.flatnonzero(used))
     return Term(table, argument)
+
+
+def _is_same(one: Map, other: Map) -> bool:
+    """Cheaply known to be the same, where any selection is plain."""
+    if one is other or not isinstance(one, Selection) or not isinstance(other, Selection):
+        return one is other
+    return one.index is other.index and np.array_equal(one.offset, other.offset)
 
 
 def _generic(count: int) -> Array:

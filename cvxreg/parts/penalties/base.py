@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from math import prod
-from types import NoneType
 from typing import Any, ClassVar, Self, TypeAlias
 
 import cvxpy as cp
@@ -24,7 +22,6 @@ from cvxreg.support.arguments import number, numbers
 from cvxreg.support.arrays import Array, Shape
 from cvxreg.support.latex import latex_number, latex_text
 
-MOST_CACHED = 100_000
 Evaluator: TypeAlias = Callable[[Array], float]
 Split: TypeAlias = "tuple[Penalty | None, Penalty | None]"
 
@@ -61,16 +58,6 @@ class Penalty(Part):
 
     def form(self, shape: Shape) -> Form:
         """What the expression is read as, on coefficients of this shape."""
-        settings = tuple(vars(self).items())
-        if (
-            self.is_built_in
-            and prod(shape) <= MOST_CACHED
-            and all(type(value) in (int, NoneType) for _, value in settings)
-        ):
-            return _cached_form(type(self), settings, shape)  # type: ignore[arg-type]
-        return self._read(shape)
-
-    def _read(self, shape: Shape) -> Form:
         with in_cvxpy():
             b = cp.Variable(shape)
             form = read(b, *self.declare(b), compare=not self.is_built_in)
@@ -156,12 +143,6 @@ class Penalty(Part):
 
     def __ge__(self, t: float) -> "Budget":
         raise InputError("A lower limit on a penalty is not a convex constraint. Only `penalty <= t` is.")
-
-
-@lru_cache(64)
-def _cached_form(kind: type[Penalty], settings: tuple[tuple[str, Any], ...], shape: Shape) -> Form:
-    """A built-in without array arguments has the same form at every fit."""
-    return kind(**dict(settings))._read(shape)
 
 
 def _algebra() -> Any:
