@@ -82,7 +82,10 @@ class Regularizer:
             key = None
         kept = [] if key is None or self.size > MOST_COMPARED else _kept_form(key)
         if not kept:
-            kept.append(Form.join(self.size, len(self.terms), [part[1:] for part in self.parts]).without_copies())
+            form = Form.join(self.size, len(self.terms), [part[1:] for part in self.parts]).without_copies()
+            edges = form.entrywise.edges
+            crossed = ("limits that cross, if only by rounding",) * bool((edges[:, 0] > edges[:, -1]).any())
+            kept.append(replace(form, unread=form.unread + crossed) if crossed else form)
         return kept[0]
 
     @cached_property
