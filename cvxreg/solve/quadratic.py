@@ -55,7 +55,7 @@ class Expansion:
         self.curvature, self.slope = model.curvature, model.slope
         self.rows: Array | None = None
         if not careful or model.curvature.X is None:
-            self.base = model.gradient_at(x)
+            self.base = model.gradient if x is model.centre else model.gradient_at(x)
         elif model.by_rows is None:
             self.base, self.rows = model.gradient, model.curvature.bent(x - model.centre)
         else:

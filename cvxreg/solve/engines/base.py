@@ -29,6 +29,8 @@ class Engine(ABC):
     """Whether one solve costs less than forming a Hessian, so that a stale Hessian is worth keeping."""
     exact = False
     """Whether it ends in finitely many steps, so that more accuracy costs nothing."""
+    can_be_careful = False
+    """Whether it reaches the accuracy of QR on a `careful` model."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.form = problem, problem.regularizer.form

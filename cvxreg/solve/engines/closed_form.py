@@ -24,7 +24,7 @@ class ClosedForm(Penalized):
     """One factorization per point, with iterative refinement on the rows."""
 
     name = "closed form"
-    exact = True
+    exact = can_be_careful = True
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:

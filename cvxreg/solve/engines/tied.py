@@ -24,6 +24,7 @@ class Tied(Penalized):
 
     name = "tied terms"
     cheap = False
+    can_be_careful = True
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)

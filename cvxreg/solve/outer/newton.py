@@ -14,10 +14,10 @@ from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.base import Engine
 from cvxreg.solve.outer.method import EXACT, Method
 from cvxreg.solve.problem import Problem
-from cvxreg.solve.quadratic import QuadraticModel
+from cvxreg.solve.quadratic import Expansion, QuadraticModel
 from cvxreg.solve.records import Candidate, Evaluation, Points, Solution
 from cvxreg.support.arrays import Array, extrapolate
-from cvxreg.support.tolerances import EPS, TINY
+from cvxreg.support.tolerances import EPS, ROUNDING, TINY
 
 MOST_STEPS, ROUGH_STEPS = 200, 10
 INTERPOLATING = 1e-3
@@ -118,19 +118,23 @@ class Newton(Method):
         return State(coef, intercept, imagined, self.curvature)
 
     def solve(self, points: Points) -> Solution:
-        candidates, evaluations = zip(*(self._solve(points.one(i), self.tol) for i in range(len(points))), strict=True)
-        solution = certify(
-            self.problem,
-            points,
-            Candidate.join(list(candidates)),
-            Evaluation.join(list(evaluations)),
-            self.curvature,
-            self.tol,
-        )
+        candidates, evaluations = zip(*(self._attempt(points.one(i)) for i in range(len(points))), strict=True)
+        candidate, evaluation = Candidate.join(list(candidates)), Evaluation.join(list(evaluations))
+        solution = certify(self.problem, points, candidate, evaluation, self.curvature, self.tol)
         if solution.passed.all():
             return solution
         self.demand = max(self.demand / 4, 1e-4)
         return Solution.join([self._refine(solution.one(place), points.one(place)) for place in range(len(points))])
+
+    def _attempt(self, point: Points) -> tuple[Candidate, Evaluation]:
+        """Once ordinary steps have failed, all further ones are careful."""
+        try:
+            return self._solve(point, self.tol)
+        except Unsolved:
+            if self.careful or not self.engine.can_be_careful:
+                raise
+        self.careful, self.solved = True, []
+        return self._solve(point, self.tol)
 
     def _refine(self, solution: Solution, point: Points) -> Solution:
         """Go on from a solution that did not pass, with fresh Hessians and then with careful factors."""
@@ -138,86 +142,60 @@ class Newton(Method):
             if solution.passed[0]:
                 break
             self.engine.restart(solution)
-            solved, self.solved, self.start, self.curvature = (
-                self.solved,
-                [],
-                (solution.coefs[0], solution.intercepts[0]),
-                None,
-            )
-            self.careful = count > 1 or not self.engine.cheap
+            self.start, self.curvature = (solution.coefs[0], solution.intercepts[0]), None
+            self.careful |= self.engine.can_be_careful and (count > 1 or not self.engine.cheap)
+            solved, self.solved = self.solved, []
             candidate, evaluation = self._solve(point, self.tol / 100**count)
-            self.solved, self.careful = solved, False
-            solution = certify(self.problem, point, candidate, evaluation, self.curvature, self.tol)
+            self.solved, solution = solved, certify(self.problem, point, candidate, evaluation, self.curvature, self.tol)
         return self.require(solution)
 
     def _solve(self, point: Points, tol: float) -> tuple[Candidate, Evaluation]:
-        objective, tol = self.objective, tol * self.demand * 5
+        objective, tol, width = self.objective, tol * self.demand * 5, self.objective.predictor.width
         where = log(point.lams[0] + TINY) + float(point.budgets.sum())
         state = self._first_state(where)
-        residual, drift = (1e-3 if self.solved else 1.0), np.inf
-        for count in range(MOST_STEPS if self.engine.cheap else MOST_STEPS // 4):
+        residual, missed, moved, drift = (1e-3 if self.solved else 1.0), np.inf, np.inf, np.inf
+        for count in range(MOST_STEPS if self.engine.cheap or self.careful else MOST_STEPS // 4):
             # A Hessian that has hardly moved since it was formed is enough for a last step.
-            fresh = (
-                self.curvature is None
-                or (self.wasted >= self._hessian_cost and drift * residual > tol / 10)
-                or self.careful
-            )
-            if fresh:
+            stale = self.wasted >= self._hessian_cost and drift * residual > tol / 10
+            if fresh := self.curvature is None or self.careful or stale:
                 self.curvature, self.wasted, drift = state.curvature, 0.0, 0.0
             # Rough inner solutions serve the first steps only: on a hard problem they would keep it from settling.
-            candidate, coef, model = self._step(
-                state, point, residual if count < ROUGH_STEPS else min(residual, tol), tol
-            )
-            trial, change = self._expand(coef, candidate.intercepts[0]), model.curvature.dot(coef - state.coef)
-            step = np.concatenate([trial.intercept - state.intercept, trial.coef - state.coef])
-            slope = state.evaluation.intercept_gradients[0]
-            bend = float((coef - state.coef) @ change + slope @ model.curvature.corner_inverse @ slope)
+            candidate, coef, model = self._step(state, point, residual if count < ROUGH_STEPS else min(residual, tol), tol)
+            trial, expansion = self._expand(coef, candidate.intercepts[0]), Expansion(model, state.coef, self.careful)
+            step, slope = np.concatenate([trial.intercept - state.intercept, coef - state.coef]), state.evaluation.intercept_gradients[0]
+            bend = expansion.bend(step[width:]) + float(slope @ model.curvature.corner_inverse @ slope)
             if not self._descends(state, trial, step, bend):
                 self.wasted, self.damping, residual, drift = np.inf, min(10 * self.damping, 1.0), 1.0, np.inf
-                imagined = np.isnan(state.evaluation.values[0])
+                imagined, missed, moved = np.isnan(state.evaluation.values[0]), np.inf, np.inf
                 state = self._expand(*self.start) if imagined else self._backtrack(state, step, bend)
                 continue
             self.damping = max(self.damping / 10, 1e-8)
+            expansion.advance(1.0)
             # The regularizer balances the model's gradient, so what is left is that gradient's error.
-            missed = objective.residuals(trial.evaluation.gradients - model.gradient - change, trial.evaluation)[0]
-            rough = (
-                0.0
-                if self.engine.exact
-                else model.accuracy * objective.slope / objective.floored(trial.evaluation.slopes[0])
-            )
-            before, residual = (
-                residual,
-                max(float(missed), rough if candidate.kkt is None else float(candidate.kkt[0]) * model.provisional),
-            )
-            moved = float((np.abs(step) * self._step_units).max())
-            rate = min(residual / (before if count else moved + TINY), 1.0)
+            sizes, relative = np.abs(coef) * self._step_units[width:], objective.slope / objective.floored(trial.evaluation.slopes[0])
+            before, missed = missed, objective.residuals(trial.evaluation.gradients - expansion.gradient(), trial.evaluation)[0]
+            rough = 0.0 if self.engine.exact else model.accuracy * relative
+            residual = max(missed - ROUNDING * sizes.sum() * relative, rough if candidate.kkt is None else candidate.kkt[0] * model.provisional)
+            earlier, moved = moved, float((np.abs(step) * self._step_units).max())
+            rate = min(missed / (min(before, 10 * moved * relative) if before < np.inf else moved) if moved and before else 0.0, 1.0)
             drift += moved if self.on_flat_tail is None else np.inf
-            if (
-                self.on_close_fit is not None
-                and moved > 0.1
-                and 0 <= trial.evaluation.values[0] < 1e-2 * objective.unit
-            ):
+            if self.on_close_fit is not None and moved > 0.1 and 0 <= trial.evaluation.values[0] < 1e-2 * objective.unit:
                 self.on_close_fit(trial.coef, trial.intercept)
             if fresh and self.on_flat_tail is not None and self._on_exponential_tail(state, trial, step, bend):
                 self.on_flat_tail()
             # In a flat direction a small residual still leaves a large error, which the next step would show.
-            largest = float((np.abs(coef) * self._step_units[len(slope) :]).max()) or 1.0
-            stalled = fresh and count and rate > 0.9 and (residual <= self.tol or moved <= self.tol * largest)
-            if stalled or (
-                residual <= max(tol, 1e-15) and (moved * rate <= 10 * tol * min(largest, 1.0) or residual < 1e-14)
-            ):
+            largest = sizes.max() or 1.0
+            stalled = fresh and moved > 0.5 * earlier and residual <= self.tol and (moved < 1e-3 * largest or rate > 0.9)
+            if stalled or (residual <= tol and moved * rate <= 10 * tol * largest):
                 self.start, self._slopes = (trial.coef, trial.intercept), trial.evaluation.slopes
                 numbers = np.array([np.concatenate([trial.intercept, trial.coef]), _gradient(trial)])
                 self.solved = [*self.solved[-self.batch - 2 :], Solved(where, numbers)]
                 return candidate, trial.evaluation
-            if (
-                objective.loss.outer is not None
-                and count > 5
-                and trial.evaluation.values[0] < INTERPOLATING * objective.unit
-            ):
+            if objective.loss.outer is not None and count > 5 and trial.evaluation.values[0] < INTERPOLATING * objective.unit:
                 raise Unsolved("The fit interpolates, and there the loss has no derivative")
             if not fresh:
-                self.wasted += np.inf if count and rate > 0.7 else min(1.0, 4 * rate**0.5) * (1 + count / 2)
+                slow = before < np.inf and rate > 0.7
+                self.wasted, drift = (np.inf, np.inf) if slow else (self.wasted + min(1.0, 4 * rate**0.5) * (1 + count / 2), drift)
             elif moved > 0.03:
                 self.wasted += 10 * moved
             state = trial
