@@ -131,7 +131,7 @@ class Regularizer:
             spread = np.zeros((len(coefs), self.whole.size))
             spread[:, self.entries] = coefs
             return self.whole.values(spread)
-        return np.array([[evaluate(coef.reshape(self.shape)) for evaluate in self.evaluators] for coef in coefs])
+        return np.array([[evaluate(coef.reshape(self.shape)) for evaluate in self.evaluators] for coef in coefs[:, : prod(self.shape)]])
 
     def overspent(self, coefs: Array, points: Points, tol: float) -> Array:
         """Whether each theta exceeds a budget other than 0, on that budget's own scale."""

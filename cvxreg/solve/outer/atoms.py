@@ -1,0 +1,71 @@
+"""A loss with kinks as more atoms of the form, so that the engine for tied terms takes the whole problem."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxreg.data.design import Dense
+from cvxreg.data.rows import Block
+from cvxreg.forms.form import Form, Term
+from cvxreg.forms.loss import Curves
+from cvxreg.forms.maps import Selection, Sparse
+from cvxreg.parts.losses import SquaredLoss
+from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.objective import Squares, loss_on, preset
+from cvxreg.solve.outer.method import LeastSquares
+from cvxreg.solve.outer.screening.layout import Layout
+from cvxreg.solve.predictor import Predictor
+from cvxreg.solve.problem import Problem
+from cvxreg.solve.records import Points, Solution
+from cvxreg.support.arrays import on_each_output
+from cvxreg.support.memory import require_memory
+
+
+class LossAsAtoms:
+    """The intercepts become coefficients, and the rows of X the map of one more term. No smooth loss is left."""
+
+    route = ("loss as atoms", Tied.name)
+
+    def __init__(self, problem: Problem, tol: float) -> None:
+        self.problem, self.tol = problem, tol
+
+    @staticmethod
+    def takes(problem: Problem) -> bool:
+        """Whether the loss is read, on rows in memory, and the engine takes the rest."""
+        objective, ordered = problem.objective, any(each.order for each in problem.regularizer.constraints)
+        plain = isinstance(objective.sample, Curves) and objective.loss.outer is None and objective.block is not None
+        return plain and not ordered and not Tied.refusal(problem)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The coefficients and intercepts as one vector."""
+        return Layout.of(self.problem.objective)
+
+    def _restated(self) -> Problem:
+        objective, regularizer, block = self.problem.objective, self.problem.regularizer, self.problem.objective.rows.collect("")
+        loss, size, width = loss_on(block), len(self.layout.scale), objective.predictor.width
+        assert isinstance(loss, Curves)
+        require_memory(100.0 * width * (block.X.stored + block.X.n), "The loss as a term")
+        form = Form.join(regularizer.size, len(regularizer.terms), [part[1:] for part in regularizer.parts])
+        form = form.after(Selection.of(np.arange(regularizer.size), size))
+        rows = sp.csr_array(on_each_output(sp.csr_array(self.layout.bordered(block.X)), regularizer.shape))
+        rows.resize((rows.shape[0], form.width))
+        weights = np.repeat(block.weight_or_ones * (objective.loss.factor * objective.row_weight), width)
+        terms = (Term(each.times(weights), Sparse(rows, loss.offset)) for each in (loss.table, *loss.smooth))
+        whole = replace(regularizer, entries=np.arange(size))
+        preset(whole, form=replace(form, terms=(*form.terms, *terms)))
+        zero = np.zeros(size)
+        nothing, predictor = Block(Dense(zero[None]), np.zeros(1)), Predictor((), False, zero, zero + 1, zero)
+        squares = Squares(SquaredLoss(), nothing, predictor, self.layout.scale, 1.0, 1.0, np.zeros(1), objective.spread)
+        return replace(self.problem, objective=preset(squares, slope=objective.slope), regularizer=whole)
+
+    def follow(self, points: Points) -> Iterator[Solution]:
+        """Solutions in order."""
+        problem, restated = self.problem, self._restated()
+        for solution in LeastSquares(restated, Tied(restated), self.tol).follow(points):
+            coefs, intercepts = (each[None] for each in self.layout.split(solution.coefs[0]))
+            losses, values = problem.objective.values(coefs, intercepts), problem.regularizer.values(coefs)
+            yield replace(solution, coefs=coefs, variables=coefs, intercepts=intercepts, losses=losses, values=values)
