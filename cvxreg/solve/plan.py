@@ -16,6 +16,7 @@ from cvxreg.solve.engines.descent import CoordinateDescent
 from cvxreg.solve.engines.interior.engine import Cone, InteriorPoint
 from cvxreg.solve.engines.proximal import Proximal
 from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.outer.atoms import LossAsAtoms
 from cvxreg.solve.outer.basis import Rebased, Solve
 from cvxreg.solve.outer.method import LeastSquares, Method
 from cvxreg.solve.outer.newton import Newton
@@ -63,6 +64,11 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
         return
     if problem.data.is_signal and solver in ("auto", "proximal") and not OneProx.refusal(problem):
         yield Signal(problem, OneProx(problem), tol)
+    as_atoms = kind != SMOOTH and solver in ("auto", "tied") and LossAsAtoms.takes(problem)
+    # A small residual is all that an interior point proves, and that says little where the objective is nearly flat.
+    quick = as_atoms and LossAsAtoms.is_quick(problem)
+    if first := (as_atoms and solver == "tied") or (quick and (kind != PIECEWISE_LINEAR or problem.is_nearly_flat(points))):
+        yield LossAsAtoms(problem, tol)
     if kind == SMOOTH:
         yield from _smooth_routes(problem, points, solver, tol)
     elif kind == PIECEWISE_LINEAR and solver in ("auto", "interior_point", "conic") and loss.outer is None:
@@ -71,11 +77,13 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
             yield from (Levels(problem, routes, tol) for routes in each)
         else:
             yield from _piecewise_routes(problem, problem, solver, tol)
-    elif solver not in ("auto", "conic"):
+    elif solver not in ("auto", "conic") and not first:
         other = '"interior_point" or ' * (kind == PIECEWISE_LINEAR)
         raise InputError(
             f'solver="{solver}" needs a loss with derivatives, and {loss!r} is {kind}. Use solver={other}"auto".'
         )
+    if as_atoms and not first:
+        yield LossAsAtoms(problem, tol)
     if solver in ("auto", "conic"):
         yield Whole(problem, Conic(problem, tol), tol)
 

@@ -22,6 +22,8 @@ from cvxreg.solve.scaling import Scaling
 from cvxreg.support.arrays import Array, by_row, flat_index, max_by, quotient
 
 MOST_GRAM_COLUMNS = 2500
+FLAT = 1e-4
+"""Below this relative slope, a KKT residual of 1e-10 no longer bounds the coefficients' error by 1e-6."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,15 @@ class Problem:
         """The least that is not 0; or 1 if it is known not to be small, or X is too large to factor."""
         quick = self._well_conditioned and self.model.centres
         return 1.0 if quick or self.singular_values is None else float(self.singular_values.min(initial=1.0))
+
+    def is_nearly_flat(self, points: Points) -> bool:
+        """Whether columns are nearly dependent, or the penalty is too weak to show beside the loss."""
+        objective = self.objective
+        if self.regularizer.terms[MOVING] is not None and points.lams.all():
+            typical = np.cos(np.arange(objective.size) ** 2.0) * objective.spread / objective.scale.max()
+            if 0 < points.lams.min() * self.regularizer.values(typical[None])[0, MOVING] < FLAT * objective.unit:
+                return True
+        return self.least_singular_value < FLAT
 
     def rank(self) -> int | None:
         """The rank of X with the intercept's column, unless X is too large to factor."""

@@ -23,6 +23,8 @@ from cvxreg.solve.records import Points, Solution
 from cvxreg.support.arrays import on_each_output
 from cvxreg.support.memory import require_memory
 
+MOST_WORK = 1e7
+
 
 class LossAsAtoms:
     """The intercepts become coefficients, and the rows of X the map of one more term. No smooth loss is left."""
@@ -38,6 +40,11 @@ class LossAsAtoms:
         objective, ordered = problem.objective, any(each.order for each in problem.regularizer.constraints)
         plain = isinstance(objective.sample, Curves) and objective.loss.outer is None and objective.block is not None
         return plain and not ordered and not Tied.refusal(problem)
+
+    @staticmethod
+    def is_quick(problem: Problem) -> bool:
+        """Whether the data are small enough for it to keep up with a cone solver."""
+        return problem.moments.count * problem.objective.size**2 <= MOST_WORK
 
     @cached_property
     def layout(self) -> Layout:
