@@ -18,7 +18,8 @@ def test_fit_solves_the_declaration(loss, penalty, form):
     fit = model.fit(X, y)
     if form == "budget":
         fit = model.as_constrained(0.7 * fit.penalty_value + 1e-3).fit(X, y)
-    smooth = LOSSES[loss].derivatives is not None
+    assert "failed" not in fit.route
+    smooth = "Newton" in fit.route or loss == "squared"
     unique = smooth and fit.coef.ndim == 1
     declared = assert_matches_declaration(fit, X, y, coef=2e-4 if unique else None)
     assert fit.polished
