@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import isotonic_regression
 
 import cvxreg as cr
-from cvxreg.parts.penalties import taut_string
+from cvxreg.forms.atoms import taut_string
 from tests.support import assert_matches_declaration
 
 TV = cr.TotalVariation()

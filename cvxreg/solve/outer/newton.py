@@ -150,7 +150,7 @@ class Newton(Method):
         return self.require(solution)
 
     def _solve(self, point: Points, tol: float) -> tuple[Candidate, Evaluation]:
-        objective, tol, width = self.objective, tol * self.demand * 5, self.objective.predictor.width
+        objective, tol, width = self.objective, tol * self.demand * 8, self.objective.predictor.width
         where = log(point.lams[0] + TINY) + float(point.budgets.sum())
         state = self._first_state(where)
         residual, missed, moved, drift = (1e-3 if self.solved else 1.0), np.inf, np.inf, np.inf
@@ -195,7 +195,7 @@ class Newton(Method):
                 raise Unsolved("The fit interpolates, and there the loss has no derivative")
             if not fresh:
                 slow = before < np.inf and rate > 0.7
-                self.wasted, drift = (np.inf, np.inf) if slow else (self.wasted + min(1.0, 4 * rate**0.5) * (1 + count / 2), drift)
+                self.wasted, drift = (np.inf, np.inf) if slow else (self.wasted + min(1.0, 2 * rate**0.5) * (1 + count / 2), drift)
             elif moved > 0.03:
                 self.wasted += 10 * moved
             state = trial
