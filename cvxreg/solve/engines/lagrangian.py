@@ -21,6 +21,8 @@ from cvxreg.support.tolerances import EPS, TINY
 FIRST, GROWTH = 100.0, 100.0
 """sigma starts at this multiple of a row's own curvature, and grows by this factor where the duals settle slowly."""
 MOST_ROUNDS, MOST_STEPS = 40, 400
+MOST_STALLS = 3
+"""Near the solution, this many rounds or steps without progress mean that only rounding is left. `certify` decides."""
 FAINT = 1e-7
 """Where the penalties are this weak beside the loss, only QR can tell their curvature from its rounding."""
 
@@ -89,6 +91,7 @@ class Lagrangian:
         rows, problem, self.careful = self.rows, self.problem, careful
         self.loss, before = Expansion(self.model, self.form.coefs(z), careful), np.full(len(y), np.inf)
         accuracy = min(max(self.model.accuracy, 1e-11), 1e-4)
+        least, stalls = np.inf, 0
         for count in range(MOST_ROUNDS):
             move, locals_, dual = self._minimize(
                 z, rows.linear(z) + rows.offset, y, 1e-3 if count == 0 else accuracy**0.5
@@ -96,7 +99,10 @@ class Lagrangian:
             z, gap, y = z + move, np.abs(dual - y) / self.sigma, dual
             resolution = np.minimum(problem.resolution(z[None])[0], problem.objective.spread / problem.scale)
             unmet = gap > (4 * EPS if accuracy < 1e-6 else accuracy) * rows.extent(np.abs(z) + resolution.min())
-            if not unmet.any() and (np.abs(move) <= accuracy * resolution + 4 * EPS * np.abs(z)).all():
+            left = (gap / rows.extent(np.abs(z) + problem.objective.spread / problem.scale).clip(TINY)).max()
+            least, stalls = min(least, left), stalls + (least / 2 <= left <= 1e-12)
+            still = (np.abs(move) <= accuracy * resolution + 4 * EPS * np.abs(z)).all()
+            if (still and not unmet.any()) or stalls > MOST_STALLS:
                 face = Face(self.form, locals_[0], tuple(locals_[1:]))
                 return face.snapped(z, problem.natural), y
             if (slow := unmet & (gap > 1e-3 * before) if count else np.ones(len(y), bool)).any():
@@ -117,6 +123,7 @@ class Lagrangian:
         rows, form, problem, self.step = self.rows, self.form, self.problem, 1 / self.sigma
         move, push = np.zeros(len(z)), y * self.step
         locals_, dual = self._locals(u, push)
+        least, stalls, floor = np.inf, 0, 1e-24 * problem.objective.slope * problem.objective.spread
         while True:
             if (steps := self.steps + 1) > MOST_STEPS + 3 * len(z) * self.careful:
                 raise Unsolved("Newton's method did not settle")
@@ -129,6 +136,9 @@ class Lagrangian:
                 if np.isnan(slope):
                     raise Unsolved("Newton's method overflowed")
                 return move, locals_, dual
+            least, stalls = min(least, -slope), stalls + (least / 2 <= -slope <= floor)
+            if stalls > MOST_STALLS:
+                return move, locals_, dual
             change, bend = rows.linear(direction), self.loss.bend(form.coefs(direction))
             length, found, new = self._search(u, push, change, dual, slope, bend)
             same = all(map(_same_face, locals_, found))
@@ -136,7 +146,7 @@ class Lagrangian:
             move, push, locals_, dual = move + length * direction, push + length * change, found, new
             exact, self.damping = (
                 length == 1 and same and not self.damping,
-                0.0 if length > 0.1 else max(self.damping * 10, 1e-6) if length < 1e-3 else self.damping,
+                0.0 if length > 0.1 else min(max(self.damping * 10, 1e-6), 1.0) if length < 1e-3 else self.damping,
             )
             if exact and (
                 not self.curved or (np.abs(direction) <= accuracy * problem.resolution((z + move)[None])[0]).all()
@@ -147,7 +157,7 @@ class Lagrangian:
         """The Newton matrix's factor, which is kept while no curvature has changed by more than a thousandth."""
         rows, problem = self.rows, self.problem
         smoothed = [local.smoothed(self.step[span]) for local, span in zip(locals_, rows.spans, strict=True)]
-        diagonal = smoothed[0].across + min(self.damping, 1.0) * np.minimum(
+        diagonal = smoothed[0].across + self.damping * np.minimum(
             problem.natural, self.sigma[rows.spans[0]] / FIRST
         )
         stiffness = [
