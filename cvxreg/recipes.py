@@ -103,7 +103,7 @@ def _split(options: dict[str, Any]) -> dict[str, Any]:
 def denoise(
     y: Any, penalty: Penalty | None, *, lam: float | None = None, t: float | None = None, **options: Any
 ) -> Fit:
-    """Minimise |y - b|^2 / 2 + lam * penalty(b). The fit's `coef` is the signal b.
+    """Minimise |y - b|^2 / 2 + lam * penalty(b). The fit's `coef` is the signal b, also in the gaps where y is NaN.
 
     Takes `loss=` and `constraints=`, and the options of `Model.fit`.
     """

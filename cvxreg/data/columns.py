@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, KeysView, Mapping, ValuesView
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -31,6 +31,8 @@ class Columns:
     """The column of the raw data that held the offset, or a formula's function of them. `predict` takes it too."""
     raw: "Columns | None" = None
     """The columns that smooth terms turned into these."""
+    index: Any = field(default=None, compare=False)
+    """The index of a signal that came from pandas."""
 
     def hulls(self) -> list[Any]:
         """A `Hull` for each set of columns that are smooth functions of the same raw data."""

@@ -8,6 +8,7 @@ from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Design, Identity
 from cvxreg.data.rows import Block
+from cvxreg.data.signals import without_gaps
 from cvxreg.data.streaming import chunked
 from cvxreg.data.validated import Dataset as Dataset
 from cvxreg.data.validated import Response, Unbuilt, thinned
@@ -82,8 +83,9 @@ def prepare(
     design: Design
     levels, y = inputs.levels(y), loss.as_numbers(y)
     if X is None:
-        y = inputs.per_row(y, "y", None, labels=loss.classifies)
-        design, columns = Identity(len(y)), Columns(len(y))
+        index = y.index if hasattr(y, "iloc") else None
+        y, sample_weight = without_gaps(y, sample_weight, loss.classifies)
+        design, columns = Identity(len(y)), Columns(len(y), index=index)
     else:
         design, columns = inputs.as_design(X)
         y = inputs.per_row(y, "y", design.n, labels=loss.classifies)

@@ -177,7 +177,7 @@ def is_missing(values: Array) -> Array:
     return ~np.isfinite(values) if values.dtype.kind in "fmM" else np.zeros(values.shape, bool)
 
 
-def per_row(values: Any, argument: str, n: int | None, *, labels: bool = False) -> Array:
+def per_row(values: Any, argument: str, n: int | None, *, labels: bool = False, finite: bool = True) -> Array:
     """One finite number, row of numbers or class label per observation. A single column counts as a vector."""
     if values is None:
         raise InputError(f"{argument} is missing. Give one value per row.")
@@ -190,7 +190,7 @@ def per_row(values: Any, argument: str, n: int | None, *, labels: bool = False) 
         raise InputError(f"{argument} has shape {result.shape}{rows}. Give one value per row.")
     if result.size == 0:
         raise InputError(f"{argument} has no rows.")
-    if (bad := is_missing(result)).any():
+    if finite and (bad := is_missing(result)).any():
         place = tuple(np.argwhere(bad)[0])
         raise InputError(f"{argument} holds {_name(result[place])} at row {place[0]}. Drop that row or fill it in.")
     return result

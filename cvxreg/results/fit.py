@@ -10,6 +10,7 @@ import numpy as np
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
 from cvxreg.parts.specification import Specification
+from cvxreg.results.changes import change_points
 from cvxreg.results.inference import Inference, Unavailable
 from cvxreg.results.labels import INTERCEPT, Labels, modelled_class, response_facts
 from cvxreg.results.paper import Estimates, single_table
@@ -143,6 +144,20 @@ class Fit(ReadOnlyArrays, Displayed):
         parts = [part for term in bound for part in term.latent_parts(self.coef * scale)]
         return read_only(np.array(parts) / np.where(scale > 0, scale, 1.0)) if parts else None
 
+    @property
+    def change_points(self) -> Any:
+        """Where a penalty on differences has left the fit a jump or a bend: positions, or a pandas signal's labels.
+
+        Order 1 gives the first point of each new level, order 2 each corner, and a graph the pairs that differ.
+        """
+        context, deviation = self.context, self.context.deviation
+        places = change_points(
+            self.model, context.columns, self.coef * (1 if deviation is None else by_row(deviation, self.coef))
+        )
+        if (index := context.columns.index) is None:
+            return places
+        return index[places] if places.ndim == 1 else np.asarray(index)[places]
+
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Any:
         """b0 + X b + offset. A data frame is matched to the fitted columns by name."""
         context = self.context
@@ -156,7 +171,8 @@ class Fit(ReadOnlyArrays, Displayed):
 
     def labels(self) -> tuple[list[Any], list[Any]]:
         """Names for the rows and the columns of `coef`."""
-        rows = list(self.feature_names or (f"x{place}" for place in range(len(self.coef))))
+        names = self.feature_names if self.context.columns.index is None else list(self.context.columns.index)
+        rows = list(names or (f"x{place}" for place in range(len(self.coef))))
         if self.coef.ndim == 1:
             return rows, ["coef"]
         outputs = self.classes if self.classes is not None else self.model.loss.output_names(self.coef.shape[1])
@@ -208,10 +224,11 @@ class Fit(ReadOnlyArrays, Displayed):
         return single_table(self._estimates(inference, level), digits, level).to_html()
 
     def to_pandas(self) -> Any:
-        """The coefficients by name: a Series, or for K outputs a DataFrame."""
+        """The coefficients by name, or on the index of a pandas signal: a Series, or for K outputs a DataFrame."""
         import pandas as pd
 
         rows, outputs = self.labels()
+        rows = rows if self.context.columns.index is None else self.context.columns.index
         return (
             pd.Series(self.coef, rows, name="coef") if self.coef.ndim == 1 else pd.DataFrame(self.coef, rows, outputs)
         )

@@ -13,6 +13,7 @@ from cvxreg.parts.penalties import L1
 from cvxreg.solve.engines.base import OVERWHELMING
 from cvxreg.solve.engines.descent import CoordinateDescent
 from cvxreg.solve.objective import Squares
+from cvxreg.solve.outer.signal import signal_lambda_max
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Solution
 from cvxreg.solve.run import points_at, solve_points
@@ -58,6 +59,8 @@ def probe(problem: Problem, lam: float, tol: float = DEFAULT_TOL) -> Probe:
 def top_of_grid(problem: Problem) -> Top:
     """lambda_max from the null fit's gradient where the form is separable, and otherwise by search."""
     problem = reading(problem)
+    if problem.data.is_signal and (lam := signal_lambda_max(problem)) is not None:
+        return Top(lam * JUST_ABOVE, True)
     if problem.objective.kind == SMOOTH and (lam := from_gradient(problem)) is not None:
         return Top(lam * (1 + 1e-13 if isinstance(problem.objective, Squares) else JUST_ABOVE), True)
     return _search(problem)

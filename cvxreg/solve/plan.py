@@ -22,7 +22,7 @@ from cvxreg.solve.outer.method import LeastSquares, Method
 from cvxreg.solve.outer.newton import Newton
 from cvxreg.solve.outer.screening.levels import Levels, separate
 from cvxreg.solve.outer.screening.method import Piecewise, Renewed
-from cvxreg.solve.outer.signal import OneProx, Signal
+from cvxreg.solve.outer.signal import OneProx, Pointwise, Signal, signal_engine
 from cvxreg.solve.outer.whole import Whole
 from cvxreg.solve.outer.working_set import WorkingSet
 from cvxreg.solve.problem import Problem
@@ -64,6 +64,10 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
         return
     if problem.data.is_signal and solver in ("auto", "proximal") and not OneProx.refusal(problem):
         yield Signal(problem, OneProx(problem), tol)
+    served = solver == "auto" or (solver == "interior_point" and kind == PIECEWISE_LINEAR)
+    if problem.data.is_signal and served and (signal := signal_engine(problem)):
+        engine = signal(problem)
+        yield Pointwise(problem, engine, tol) if engine.own_loss else _method(problem, points, signal, tol)
     as_atoms = kind != SMOOTH and solver in ("auto", "tied") and LossAsAtoms.takes(problem)
     # A small residual is all that an interior point proves, and that says little where the objective is nearly flat.
     quick = as_atoms and LossAsAtoms.is_quick(problem)

@@ -38,3 +38,7 @@ CONE_TOL = 1e-8
 
 EXACT_KKT = 1e-13
 """Below this KKT residual a cone program's solution lies on its face to within rounding."""
+
+SAME_POSITIONS = 1e-8
+"""Rows that agree this well with divided differences are taken for them. The positions are recovered from the rows'
+rounded entries, which loses as many digits as neighbouring gaps differ by."""

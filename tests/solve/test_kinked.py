@@ -199,7 +199,7 @@ def test_signals(n, order):
     rng = np.random.default_rng(0)
     y = np.repeat(rng.standard_normal(10), n // 10) + 0.2 * rng.standard_t(2, n)
     fit = cr.denoise(y, cr.TotalVariation(order=order), lam=2, loss=cr.QuantileLoss(0.5, reduction="sum"))
-    assert fit.route == "interior point"
+    assert fit.route == ("graph cuts" if order == 1 else "trend filter")
     assert_matches_declaration(fit, None, y)
     if order == 1:  # at a vertex every flat piece passes through an observation
         assert all(np.abs(y[fit.coef == level] - level).min() < 1e-12 for level in np.unique(fit.coef))
@@ -209,7 +209,7 @@ def test_a_signal_path_stays_exact_next_to_its_breakpoints():
     y = np.random.default_rng(0).standard_t(2, 600) + np.arange(600) // 100
     path = cr.denoise_path(y, cr.TotalVariation(), loss=cr.QuantileLoss(0.5, reduction="sum"), lams=[8.500001, 0.85])
     for fit in path:
-        assert fit.route == "interior point"
+        assert fit.route == "graph cuts"
         assert_matches_declaration(fit, None, y)
 
 

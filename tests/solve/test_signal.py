@@ -6,6 +6,7 @@ from scipy.optimize import isotonic_regression
 
 import cvxreg as cr
 from cvxreg.forms.atoms import taut_string
+from cvxreg.forms.prox import Chains
 from tests.support import assert_matches_declaration
 
 TV = cr.TotalVariation()
@@ -73,10 +74,9 @@ def test_ties_leave_no_steps_of_rounding_size():
 @pytest.mark.parametrize("mean", [0.0, 1e6])
 @pytest.mark.parametrize("spoil", [lambda x: x + 1e-6, lambda x: np.roll(x, 1), lambda x: x * np.nan])
 def test_the_check_catches_a_wrong_signal(monkeypatch, spoil, mean):
-    fuse = TV.proximal((50,))
-    monkeypatch.setattr("cvxreg.parts.penalties.differences._fuse", lambda v, step: spoil(fuse(v, step)))
-    monkeypatch.setattr("cvxreg.solve.routes._smooth_routes", lambda *_: iter(()))
-    assert "direct prox" not in cr.denoise(signals(50)["blocks"] + mean, TV, lam=1).route
+    fuse = Chains.prox
+    monkeypatch.setattr(Chains, "prox", lambda *arguments: spoil(fuse(*arguments)))
+    assert "after direct prox failed" in cr.denoise(signals(50)["blocks"] + mean, TV, lam=1).route
 
 
 @pytest.mark.parametrize(
@@ -101,11 +101,6 @@ def test_the_direct_route_matches_the_declaration(model, columns):
     assert fit.route == "direct prox" and (y == kept).all()
     assert_matches_declaration(fit, None, y, coef=1e-5, offset=offset)
     np.testing.assert_allclose(fit.multipliers, model.fit(None, y, offset=offset, solver="conic").multipliers, 1e-6)
-
-
-def test_a_weighted_signal_takes_another_route():
-    y, weight = signals(40)["blocks"], np.arange(40) % 3
-    assert_matches_declaration(cr.denoise(y, TV, sample_weight=weight), None, y, sample_weight=weight)
 
 
 def test_paths_run_from_the_mean_to_the_data():

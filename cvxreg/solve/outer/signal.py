@@ -1,4 +1,4 @@
-"""The direct route for a signal: without X and weights, the solution is one prox of y."""
+"""The routes for a signal: one prox of y, or an engine that takes the loss of each point as it is."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,10 +7,14 @@ from math import sqrt
 import numpy as np
 
 from cvxreg.forms.atoms import Table
+from cvxreg.forms.form import MOVING
 from cvxreg.forms.prox import frozen
 from cvxreg.solve.certify import certify
 from cvxreg.solve.engines.proximal import ByProx
-from cvxreg.solve.outer.method import EXACT, LeastSquares
+from cvxreg.solve.engines.signal.base import SignalEngine
+from cvxreg.solve.engines.signal.cuts import Cuts
+from cvxreg.solve.engines.signal.trend import Trend
+from cvxreg.solve.outer.method import EXACT, LeastSquares, Method
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Evaluation, Points, Solution
@@ -94,3 +98,34 @@ class Signal(LeastSquares):
         candidate = replace(candidate, intercepts=none, kkt=kkt, snapped=np.ones(1, bool), values=values[None])
         evaluation = Evaluation.of_values(np.array([squares / (2 * engine.step)]))
         return self.require(certify(self.problem, points, candidate, evaluation, None, self.tol))
+
+
+class Pointwise(Method):
+    """A loss that is a table needs no quadratic model, so the engine solves each point at once."""
+
+    engine: SignalEngine
+
+    def solve(self, points: Points) -> Solution:
+        objective, zero = self.objective, np.zeros(self.objective.size)
+        # A search for a budget reads only the accuracy from the quadratic model.
+        candidate = self.engine.solve(objective.model(None, zero, zero, 10 * self.tol), points)  # type: ignore[arg-type]
+        evaluation = Evaluation.of_values(objective.values(candidate.variables, candidate.intercepts))
+        return self.require(certify(self.problem, points, candidate, evaluation, None, self.tol))
+
+
+def signal_engine(problem: Problem) -> type[SignalEngine] | None:
+    """The engine for differences that takes this problem, if one does."""
+    return next((engine for engine in (Cuts, Trend) if not engine.refusal(problem)), None)
+
+
+def signal_lambda_max(problem: Problem) -> float | None:
+    """From the duals of the flat or polynomial fit, where squared loss and absolute differences are all there is."""
+    form = problem.regularizer.form
+    if len(form.terms) != 1 or problem.regularizer.budget_count or not problem.objective.is_quadratic:
+        return None
+    table, _, role, _ = form.terms[0]
+    if (engine := signal_engine(problem)) is None or role != MOVING or table.pieces != 2 or not table.is_conic:
+        return None
+    if table.curvatures.any() or table.is_bounded or not (table.slopes * [-1, 1] > 0).all():
+        return None
+    return (engine if Trend.refusal(problem) else Trend)(problem).lambda_max()

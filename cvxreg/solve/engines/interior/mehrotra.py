@@ -73,7 +73,7 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
         yield Guess(z + (step if basis is None else basis @ step), slopes + change, least > -0.5, doubt, gap / unit)
 
         fall = -1 - shrink
-        dual, primal = _lengths(shrink, fall, Q is not None, 1.0)
+        dual, primal = step_lengths(shrink, fall, Q is not None, 1.0)
         left = np.vdot(room * (1 + dual * shrink), parts * (1 + primal * fall))
         cycling, lowest = Q is not None and gap > 0.9 * lowest, min(gap, lowest)
         aim = shares * ((0.3 if cycling else (left / gap) ** 3) * gap / room.size) / room
@@ -83,7 +83,7 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
         shrink = SIDES * change / room
         fall = aim / parts - 1 - shrink
         wary = cycling or (count > USUAL_STEPS and left > 0.2 * gap)
-        dual, primal = _lengths(shrink, fall, Q is not None, 0.9 if wary else TO_BOUNDARY)
+        dual, primal = step_lengths(shrink, fall, Q is not None, 0.9 if wary else TO_BOUNDARY)
         slopes, residual = slopes + dual * change, residual + primal * moved
         room, parts = room * (1 + dual * shrink), parts * (1 + primal * fall)
         z = z + primal * (step if basis is None else basis @ step)
@@ -97,7 +97,7 @@ def newton_step(pieces: Pieces, z: Array) -> Array:
     return z if solve is None else z - solve(pieces.linear + pieces.quadratic @ z)
 
 
-def _lengths(shrink: Array, fall: Array, equal: bool, share: float) -> tuple[float, float]:
+def step_lengths(shrink: Array, fall: Array, equal: bool, share: float) -> tuple[float, float]:
     """The dual and primal step lengths, given relative changes. With a quadratic they must be equal."""
     dual, primal = (share / max(share, -float(each.min())) for each in (shrink, fall))
     return (min(dual, primal),) * 2 if equal else (dual, primal)
