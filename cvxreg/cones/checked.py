@@ -9,17 +9,17 @@ import numpy as np
 from cvxreg.cones import backends
 from cvxreg.cones.backends import Attempt
 from cvxreg.cones.kinks import snap
-from cvxreg.cones.polish import EXACT, SLACK, TIGHT, Point, Polisher, dual_sizes, guess_states
+from cvxreg.cones.polish import SLACK, TIGHT, Point, Polisher, dual_sizes, guess_states
 from cvxreg.cones.program import NONNEG, SOC, ZERO, Cones, Entries, Program, stack
 from cvxreg.cones.residual import residual
-from cvxreg.cones.scaling import Scaled, affordable_sizes, natural_sizes, rescale, sizes_near
+from cvxreg.cones.scaling import ScaledProgram, affordable_sizes, natural_sizes, rescale, sizes_near
 from cvxreg.cones.size import BYTES_PER_ENTRY
 from cvxreg.errors import SolverError
 from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
+from cvxreg.support.tolerances import EXACT_KKT, POLISHED
 
 LOOSE, TIGHT_ACCURACY = 1e-8, 1e-12
-POLISHED = 1e-10
 LARGE_PROGRAM = 20_000
 POLISH_ROUNDS = 12
 FALLBACKS = (cp.ECOS, cp.HIGHS, cp.SCS)
@@ -127,7 +127,7 @@ class _Search:
         self.finished = False
         self.statuses: set[str] = set()
 
-    def attempts(self, solver: str | None) -> Iterator[tuple[Scaled, str | None, float]]:
+    def attempts(self, solver: str | None) -> Iterator[tuple[ScaledProgram, str | None, float]]:
         """Tighter tolerances, then other units, then other solvers."""
         program, unit = self.program, self.units.objective
         if not (program.cones.kind > SOC).any():
@@ -146,7 +146,7 @@ class _Search:
                     yield self.first, name, TIGHT_ACCURACY
 
     @np.errstate(all="ignore")  # a wild point overflows, and then fails the check
-    def consider(self, scaled: Scaled, attempt: Attempt, solver: str, *, cold: bool) -> None:
+    def consider(self, scaled: ScaledProgram, attempt: Attempt, solver: str, *, cold: bool) -> None:
         """Polish and check a point, and keep it if it passes. A `cold` one is a solver's, and not a neighbour's."""
         if not (np.isfinite(attempt.x).all() and np.isfinite(attempt.y).all()):
             return
@@ -177,10 +177,12 @@ class _Search:
             return raw
         if self.polisher is None or not self.polisher.fits(program):
             self.polisher = Polisher(program)
-        point = self.polisher.polish(program, raw.x, raw.y, shrunk, POLISH_ROUNDS, self.tol if self.draft else EXACT)
+        point = self.polisher.polish(
+            program, raw.x, raw.y, shrunk, POLISH_ROUNDS, self.tol if self.draft else EXACT_KKT
+        )
         return point if point.error <= max(raw.error, POLISHED) else raw
 
-    def _snap(self, scaled: Scaled, point: Point, shrunk: Array, noise: float) -> tuple[Array, Point]:
+    def _snap(self, scaled: ScaledProgram, point: Point, shrunk: Array, noise: float) -> tuple[Array, Point]:
         """The variables with their kinks made exact, in the original units and as a scaled point."""
         program, cones = scaled.program, scaled.program.cones
         slack = program.slack(point.x)

@@ -8,8 +8,7 @@ from cvxreg.cones.program import Entries, Program
 from cvxreg.cones.saddle import Saddle
 from cvxreg.cones.scaling import natural_sizes
 from cvxreg.support.arrays import Array, max_by, sum_by
-
-SAME = 1e-9
+from cvxreg.support.tolerances import SAME_DIRECTION
 
 
 def snap(program: Program, x: Array, active: Array, noise: Array) -> Array:
@@ -22,7 +21,7 @@ def snap(program: Program, x: Array, active: Array, noise: Array) -> Array:
     A = program.A.where(active[program.A.row])
     bound = A.where((np.bincount(A.row, minlength=program.m)[A.row] == 1) & (A.col < d))
     targets = program.b[bound.row] / bound.val
-    near = np.abs(x[bound.col] - targets) <= noise[bound.col] + SAME * np.abs(targets)
+    near = np.abs(x[bound.col] - targets) <= noise[bound.col] + SAME_DIRECTION * np.abs(targets)
     coef = x[:d]
     order = np.argsort(coef)
     gaps = np.diff(coef[order])
@@ -31,7 +30,7 @@ def snap(program: Program, x: Array, active: Array, noise: Array) -> Array:
         sizes = natural_sizes(replace(program, A=A, b=0 * program.b), np.ones(d), A.row[:0]).size
         free = _free_direction(A._replace(val=A.val * sizes[A.col]), program.n)[:d]
         _fuse(coef, free, noise)
-        coef[(np.abs(free) < SAME) & (np.abs(coef) <= noise)] = 0.0
+        coef[(np.abs(free) < SAME_DIRECTION) & (np.abs(coef) <= noise)] = 0.0
     coef[bound.col[near]] = targets[near] + 0.0
     return x
 
@@ -51,7 +50,7 @@ def _fuse(coef: Array, free: Array, noise: Array) -> None:
     """Give coefficients that move alike, and already agree, the value of the most precise ones."""
     order = np.argsort(free)
     values, room = coef[order], noise[order]
-    joined = (np.diff(free[order]) < SAME) & (np.abs(np.diff(values)) <= room[1:] + room[:-1])
+    joined = (np.diff(free[order]) < SAME_DIRECTION) & (np.abs(np.diff(values)) <= room[1:] + room[:-1])
     cluster = np.concatenate([[0], np.cumsum(~joined)])
     count = cluster[-1] + 1
     precision = 1 / room

@@ -17,7 +17,6 @@ from cvxreg.support.tolerances import TINY
 
 SLACK, TIGHT, CURVED = range(3)
 """A cone's state: no multiplier; all its rows at 0; on the smooth part of its boundary."""
-EXACT = 1e-13
 FAINT = 1e-5
 
 

@@ -5,9 +5,8 @@ import numpy as np
 from cvxreg.cones.backends import triangle_layout
 from cvxreg.cones.program import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Program
 from cvxreg.support.arrays import Array, sum_by
-from cvxreg.support.tolerances import EPS
+from cvxreg.support.tolerances import ROUNDING
 
-ROUNDING = 16 * EPS
 _MARGINS = 10.0 ** np.arange(-15, 1)
 
 

@@ -27,7 +27,7 @@ class Sizes:
 
 
 def natural_sizes(program: Program, known: Array, limits: Array) -> Sizes:
-    """Spread the `known` sizes of the first variables to the rest, through every row but the `limits`."""
+    """Extend the `known` sizes of the first variables to the rest, through every row but the `limits`."""
     A = program.A.where(~np.isin(program.A.row, limits)) if len(limits) else program.A
     cone, weight, count = program.cones.index[A.row], np.abs(A.val), len(program.cones.starts)
     constant = max_by(program.cones.index, np.abs(program.b), count)
@@ -88,7 +88,7 @@ def forced_growth(program: Program, known: Array) -> float:
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScaledProgram:
     """A program in new units, with the maps between its solutions and the original's."""
 
     program: Program
@@ -102,7 +102,7 @@ class Scaled:
         return self.unit * self.rows.transposed().dot(y, len(y))
 
 
-def rescale(program: Program, size: Array, unit: float, near: Array | None = None) -> Scaled:
+def rescale(program: Program, size: Array, unit: float, near: Array | None = None) -> ScaledProgram:
     """Substitute x = size * z, normalise each cone and divide the objective. `near` is a rough solution."""
     cones = program.cones
     rows = Entries.diagonal(np.ones(program.m))
@@ -124,7 +124,7 @@ def rescale(program: Program, size: Array, unit: float, near: Array | None = Non
         b=b * shrink,
         constant=0.0,
     )
-    return Scaled(scaled, size, rows._replace(val=rows.val * shrink[rows.row]), unit)
+    return ScaledProgram(scaled, size, rows._replace(val=rows.val * shrink[rows.row]), unit)
 
 
 def _balance_cones(program: Program, slack: Array) -> Entries:

@@ -20,7 +20,7 @@ from cvxreg.solve.outer.atoms import LossAsAtoms
 from cvxreg.solve.outer.basis import Rebased, Solve
 from cvxreg.solve.outer.method import LeastSquares, Method
 from cvxreg.solve.outer.newton import Newton
-from cvxreg.solve.outer.screening.levels import Levels, separate
+from cvxreg.solve.outer.screening.levels import LevelByLevel, separate
 from cvxreg.solve.outer.screening.method import Piecewise, Renewed
 from cvxreg.solve.outer.signal import OneProx, Pointwise, Signal, signal_engine
 from cvxreg.solve.outer.whole import Whole
@@ -71,14 +71,16 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
     as_atoms = kind != SMOOTH and solver in ("auto", "tied") and LossAsAtoms.takes(problem)
     # A small residual is all that an interior point proves, and that says little where the objective is nearly flat.
     quick = as_atoms and LossAsAtoms.is_quick(problem)
-    if first := (as_atoms and solver == "tied") or (quick and (kind != PIECEWISE_LINEAR or problem.is_nearly_flat(points))):
+    if first := (as_atoms and solver == "tied") or (
+        quick and (kind != PIECEWISE_LINEAR or problem.is_nearly_flat(points))
+    ):
         yield LossAsAtoms(problem, tol)
     if kind == SMOOTH:
         yield from _smooth_routes(problem, points, solver, tol)
     elif kind == PIECEWISE_LINEAR and solver in ("auto", "interior_point", "conic") and loss.outer is None:
         if (apart := separate(problem)) is not None:
             each = zip(*(_piecewise_routes(one, problem, solver, tol) for one in apart), strict=False)
-            yield from (Levels(problem, routes, tol) for routes in each)
+            yield from (LevelByLevel(problem, routes, tol) for routes in each)
         else:
             yield from _piecewise_routes(problem, problem, solver, tol)
     elif solver not in ("auto", "conic") and not first:

@@ -9,6 +9,12 @@ TINY = 1e-300
 ROUNDING = 16 * EPS
 """The error of a computed sum, relative to the sizes of its terms."""
 
+SOLVE_ROUNDING = 4 * ROUNDING
+"""The same for a sum of numbers that come from a linear solve, and so are rounded themselves."""
+
+SAME_LEVEL = 4 * EPS
+"""Two pieces of a taut string whose levels agree this well are one. Each level is a sum and a quotient."""
+
 DEFAULT_TOL = 1e-8
 """The default `tol`: the largest KKT residual and duality gap."""
 
@@ -22,6 +28,10 @@ DUAL_SLACK = 1e-11
 DEPENDENT = 1e-13
 """A column is a combination of others if it is this close to one, relative to its length. Householder QR leaves about
 1e-15 of an exact combination, and more over millions of rows."""
+
+RANK_TOLERANCE = 1e-11
+"""The least relative pivot or singular value among an interior-point method's rows. They are centred and scaled first,
+which leaves more of an exact combination than `DEPENDENT` allows."""
 
 WELL_CONDITIONED = 1e-9
 """The least reciprocal condition number at which a Cholesky factor is used. Its steps then have seven digits."""
@@ -42,3 +52,13 @@ EXACT_KKT = 1e-13
 SAME_POSITIONS = 1e-8
 """Rows that agree this well with divided differences are taken for them. The positions are recovered from the rows'
 rounded entries, which loses as many digits as neighbouring gaps differ by."""
+
+POLISHED = 1e-10
+"""Below this KKT residual a cone program's polish has found the face, and a slack this small is 0."""
+
+EXACT_VERTEX = 1e-12
+"""Below this KKT residual a vertex is optimal to within rounding, and no later iterate could give a better one."""
+
+SAME_DIRECTION = 1e-9
+"""Entries of a generic direction within a cone program's face that agree this well move as one. The projection that
+gives them has twelve digits, and unrelated entries differ by far more."""

@@ -13,11 +13,9 @@ from numba import uint64
 
 from cvxreg.support.arrays import Array
 from cvxreg.support.compiled import kernel
-from cvxreg.support.tolerances import EPS
+from cvxreg.support.tolerances import SAME_LEVEL
 
 SCANS_PER_POINT = 6
-LEVEL = 4 * EPS
-"""Two pieces whose levels agree this well are one."""
 
 
 @kernel
@@ -26,7 +24,7 @@ def _fill(x: Array, start: int, stop: int, base: float, slope: float, carry: flo
     level = base + slope
     if start > 0:
         before = x[uint64(start - 1)]
-        if (before - level) * copysign(1.0, carry) <= LEVEL * (abs(level) + abs(slope)):
+        if (before - level) * copysign(1.0, carry) <= SAME_LEVEL * (abs(level) + abs(slope)):
             level = before
     for k in range(uint64(start), uint64(stop)):
         x[k] = level
@@ -113,7 +111,7 @@ def kkt_residual(v: Array, x: Array, width: float, l1: float, l2: float) -> tupl
         last = k + uint64(1) == uint64(n)
         step, error = 0.0 if last else x[k + uint64(1)] - here, v[k] - here
         squares, variation, size = squares + error * error, variation + abs(step), size + abs(here)
-        force, blur = error - 2 * l2 * here, 3 * LEVEL * abs(here)
+        force, blur = error - 2 * l2 * here, 3 * SAME_LEVEL * abs(here)
         low += force - blur - (-l1 if here < 0 else l1)
         high += force + blur - (l1 if here > 0 else -l1)
         room = 0.0 if last else width

@@ -16,7 +16,7 @@ from cvxreg.parts.losses import SquaredLoss
 from cvxreg.solve.engines.tied import Tied
 from cvxreg.solve.objective import Squares, loss_on, preset
 from cvxreg.solve.outer.method import LeastSquares
-from cvxreg.solve.outer.screening.layout import Layout
+from cvxreg.solve.outer.screening.unknowns import Unknowns
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Points, Solution
@@ -47,18 +47,22 @@ class LossAsAtoms:
         return problem.moments.count * problem.objective.size**2 <= MOST_WORK
 
     @cached_property
-    def layout(self) -> Layout:
+    def unknowns(self) -> Unknowns:
         """The coefficients and intercepts as one vector."""
-        return Layout.of(self.problem.objective)
+        return Unknowns.of(self.problem.objective)
 
     def _restated(self) -> Problem:
-        objective, regularizer, block = self.problem.objective, self.problem.regularizer, self.problem.objective.rows.collect("")
-        loss, size, width = loss_on(block), len(self.layout.scale), objective.predictor.width
+        objective, regularizer, block = (
+            self.problem.objective,
+            self.problem.regularizer,
+            self.problem.objective.rows.collect(""),
+        )
+        loss, size, width = loss_on(block), len(self.unknowns.scale), objective.predictor.width
         assert isinstance(loss, Curves)
         require_memory(100.0 * width * (block.X.stored + block.X.n), "The loss as a term")
         form = Form.join(regularizer.size, len(regularizer.terms), [part[1:] for part in regularizer.parts])
         form = form.after(Selection.of(np.arange(regularizer.size), size))
-        rows = sp.csr_array(on_each_output(sp.csr_array(self.layout.bordered(block.X)), regularizer.shape))
+        rows = sp.csr_array(on_each_output(sp.csr_array(self.unknowns.bordered(block.X)), regularizer.shape))
         rows.resize((rows.shape[0], form.width))
         weights = np.repeat(block.weight_or_ones * (objective.loss.factor * objective.row_weight), width)
         terms = (Term(each.times(weights), Sparse(rows, loss.offset)) for each in (loss.table, *loss.smooth))
@@ -66,13 +70,15 @@ class LossAsAtoms:
         preset(whole, form=replace(form, terms=(*form.terms, *terms)))
         zero = np.zeros(size)
         nothing, predictor = Block(Dense(zero[None]), np.zeros(1)), Predictor((), False, zero, zero + 1, zero)
-        squares = Squares(SquaredLoss(), nothing, predictor, self.layout.scale, 1.0, 1.0, np.zeros(1), objective.spread)
+        squares = Squares(
+            SquaredLoss(), nothing, predictor, self.unknowns.scale, 1.0, 1.0, np.zeros(1), objective.spread
+        )
         return replace(self.problem, objective=preset(squares, slope=objective.slope), regularizer=whole)
 
     def follow(self, points: Points) -> Iterator[Solution]:
         """Solutions in order."""
         problem, restated = self.problem, self._restated()
         for solution in LeastSquares(restated, Tied(restated), self.tol).follow(points):
-            coefs, intercepts = (each[None] for each in self.layout.split(solution.coefs[0]))
+            coefs, intercepts = (each[None] for each in self.unknowns.split(solution.coefs[0]))
             losses, values = problem.objective.values(coefs, intercepts), problem.regularizer.values(coefs)
             yield replace(solution, coefs=coefs, variables=coefs, intercepts=intercepts, losses=losses, values=values)

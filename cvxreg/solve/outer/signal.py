@@ -12,7 +12,7 @@ from cvxreg.forms.prox import frozen
 from cvxreg.solve.certify import certify
 from cvxreg.solve.engines.proximal import ByProx
 from cvxreg.solve.engines.signal.base import SignalEngine
-from cvxreg.solve.engines.signal.cuts import Cuts
+from cvxreg.solve.engines.signal.cuts import GraphCuts
 from cvxreg.solve.engines.signal.trend import Trend
 from cvxreg.solve.outer.method import EXACT, LeastSquares, Method
 from cvxreg.solve.problem import Problem
@@ -115,7 +115,7 @@ class Pointwise(Method):
 
 def signal_engine(problem: Problem) -> type[SignalEngine] | None:
     """The engine for differences that takes this problem, if one does."""
-    return next((engine for engine in (Cuts, Trend) if not engine.refusal(problem)), None)
+    return next((engine for engine in (GraphCuts, Trend) if not engine.refusal(problem)), None)
 
 
 def signal_lambda_max(problem: Problem) -> float | None:

@@ -18,7 +18,7 @@ from cvxreg.forms.loss import SMOOTH
 from cvxreg.solve import diagnose
 from cvxreg.solve.certify import certify
 from cvxreg.solve.engines.conic import Conic, over_rows
-from cvxreg.solve.engines.interior.pieces import Kinked
+from cvxreg.solve.engines.interior.pieces import Kinks
 from cvxreg.solve.outer.method import Method
 from cvxreg.solve.outer.newton import Newton
 from cvxreg.solve.outer.screening.ordering import Cuts, Ordering, orderings_of, with_cut_duals
@@ -76,7 +76,7 @@ class Whole(Method):
 
         program, sizes = over_rows(objective, declare)
         if self.orderings:
-            kinks = Kinked.join([each.kinks for each in self.cuts])
+            kinks = Kinks.join([each.kinks for each in self.cuts])
             both = kinks.A.shape[1]
             program = replace(stack([kinks.program(both), replace(program, shared=both)]), shared=program.shared)
         return program, sizes

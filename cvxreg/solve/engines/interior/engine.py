@@ -1,4 +1,4 @@
-"""Engines that minimise some `Pieces` plus the regularizer."""
+"""Engines that minimise some `Subproblem` plus the regularizer."""
 
 from dataclasses import replace
 from typing import Self
@@ -14,7 +14,7 @@ from cvxreg.solve.engines.base import Engine
 from cvxreg.solve.engines.conic import Conic
 from cvxreg.solve.engines.interior.joined import Joined
 from cvxreg.solve.engines.interior.mehrotra import newton_step
-from cvxreg.solve.engines.interior.pieces import Minimum, Pieces
+from cvxreg.solve.engines.interior.pieces import Minimum, Subproblem
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Candidate, Evaluation, Points, Solution, objects
 from cvxreg.support.arrays import Array, quotient
@@ -28,18 +28,18 @@ NEARLY = 0.75
 class Cone(Conic):
     """Takes any regularizer, as a cone program."""
 
-    def minimize(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Minimum:
+    def minimize(self, pieces: Subproblem, point: Points, guess: Array, spread: float) -> Minimum:
         """The minimiser. `spread` is the typical size of the predictions."""
         candidate, answer = self._solve_pieces(pieces, point, spread, 0.0)
         return Minimum(answer.x[: len(guess)], pieces.kinks.below + answer.y[: len(pieces.kinks.knot)], candidate)
 
-    def approach(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Array:
+    def approach(self, pieces: Subproblem, point: Points, guess: Array, spread: float) -> Array:
         """A rough minimiser of pieces whose only kinks are constraints."""
         share = min(pieces.move / spread, 1.0)
         self.last = self._solve_pieces(pieces, point, spread, max(DRAFT * share, 1e-8))[1]
         return self.last.x[: len(guess)]
 
-    def _solve_pieces(self, pieces: Pieces, point: Points, spread: float, draft: float) -> tuple[Candidate, Answer]:
+    def _solve_pieces(self, pieces: Subproblem, point: Points, spread: float, draft: float) -> tuple[Candidate, Answer]:
         loss = pieces.program(self.regularizer.size)
         sizes = np.concatenate([spread / pieces.scale, np.full(loss.n - len(pieces.scale), spread)])
         return self.solve_with(loss, sizes, pieces.slope * spread, point, self.last if draft else None, draft)
@@ -92,14 +92,12 @@ class InteriorPoint(Cone):
 
     @property
     def beats_cones(self) -> bool:
-        """Whether the normal equations are small, or dense for any solver, or as sparse as those of a signal."""
+        """Whether the normal equations are small, or dense for any solver."""
         objective = self.problem.objective
         block, size = objective.block, objective.size + self.auxiliary
         if block is None or size <= ALWAYS_DENSE:
             return size <= MOST_DENSE
         X = block.X
-        if X.stored <= X.n:
-            return not self.auxiliary and all(each.box or each.order for each in self.regularizer.constraints)
         if not self.auxiliary and X.is_full and not any(program.m for program in (self.stated or {}).values()):
             return size <= MOST_DENSE
         return size <= min(MOST_DENSE, 3 * X.n * objective.predictor.width) and 20 * X.stored**2 > X.n * X.p**2
@@ -144,12 +142,12 @@ class InteriorPoint(Cone):
                 steepest.append(np.full(part.m, strength))
         return stack(parts) if len(parts) > 1 else own, np.concatenate(steepest), limits
 
-    def approach(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Array:
+    def approach(self, pieces: Subproblem, point: Points, guess: Array, spread: float) -> Array:
         if self.rest is None and not self.stated and not len(pieces.kinks.knot):
             return newton_step(pieces, guess)
         return Joined(pieces, *self._regularizer_at(point), spread).approach(guess)[: len(guess)]
 
-    def minimize(self, pieces: Pieces, point: Points, guess: Array, spread: float) -> Minimum:
+    def minimize(self, pieces: Subproblem, point: Points, guess: Array, spread: float) -> Minimum:
         program, steepest, limits = self._regularizer_at(point)
         joined = Joined(pieces, program, steepest, limits, spread)
         z, slopes, error = joined.minimize(guess)
@@ -170,7 +168,7 @@ class InteriorPoint(Cone):
 
 
 def _roles_as_rows(form: Form) -> dict[int, Program] | None:
-    """The fixed and the moving penalty, each as a quadratic and rows whose absolute values it adds; if they are such."""
+    """The fixed and the moving penalty, if each is a quadratic plus the absolute values of some rows."""
     terms = [term for term in form.terms if term.role in (FIXED, MOVING) and term.source is None]
     plain = all(isinstance(t.atom, Table) and t.atom.is_polyhedral_quadratic and not t.atom.is_bounded for t in terms)
     if form.unread or form.width != form.size or form.index is not None or not plain:

@@ -3,20 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-import qdldl
-import scipy.sparse as sp
 from scipy.linalg import lapack
-from scipy.sparse.linalg import splu
 
 from cvxreg.data.design import Dense, Design
-from cvxreg.support.arrays import Array, Matrix, cholesky, sum_by
-from cvxreg.support.tolerances import TINY
+from cvxreg.support.arrays import Array, cholesky, sum_by
+from cvxreg.support.tolerances import RANK_TOLERANCE, TINY, WELL_CONDITIONED
 
 SMALL_PRODUCT = 20_000
 """Up to this many entries a general product beats a symmetric one."""
-ILL_CONDITIONED = 1e-9
-RANK_TOLERANCE = 1e-11
-WIDEST_RANGE = 1e12
 
 Solver = Callable[[Array], Array]
 Direction = Callable[[Array, Array], tuple[Array, Array, Array]]
@@ -25,15 +19,13 @@ Direction = Callable[[Array, Array], tuple[Array, Array, Array]]
 class Equations:
     """Q step + X' change = force, and change = weights * (X step + target)."""
 
-    def __init__(self, X: Design, Q: Matrix | None, loose: int, sparse: bool) -> None:
-        self.A, self.Q, self.sparse, self.gram = X.matrix, Q, sparse, _gram_of(X, loose, sparse)
+    def __init__(self, X: Design, Q: Array | None, loose: int) -> None:
+        self.A, self.Q, self.gram = X.matrix, Q, _gram_of(X, loose)
 
     def factor(self, weights: Array) -> Direction | None:
         """The function from force and target to step, X step and change; or None if the system is singular."""
-        if self.sparse and weights.max() > WIDEST_RANGE * np.quantile(weights, 0.2):
-            return self._augmented(weights)
         A, normal = self.A, self.gram(weights)
-        solve = (_sparse_solver if self.sparse else cholesky_solver)(normal if self.Q is None else normal + self.Q)
+        solve = cholesky_solver(normal if self.Q is None else normal + self.Q)
         if solve is None:
             return None
 
@@ -44,29 +36,11 @@ class Equations:
 
         return direction
 
-    def _augmented(self, weights: Array) -> Direction | None:
-        """A run of fused values is held only by the lightest rows, whose digits the normal equations would lose."""
-        A, size = self.A, self.A.shape[1]
-        light = np.quantile(weights, 0.2)
-        unit = np.sqrt(light * weights.max())
-        corner = sp.eye_array(size) * (1e-12 * light)
-        corner = corner if self.Q is None else corner + self.Q
-        try:
-            factors = splu(sp.block_array([[corner / unit, A.T], [A, sp.diags_array(-unit / weights)]], format="csc"))
-        except RuntimeError:  # a zero pivot
-            return None
 
-        def direction(force: Array, target: Array) -> tuple[Array, Array, Array]:
-            both = factors.solve(np.concatenate([force / unit, -target]))
-            return both[:size], A @ both[:size], unit * both[size:]
-
-        return direction
-
-
-def _gram_of(X: Design, loose: int, sparse: bool) -> Callable[[Array], Matrix]:
+def _gram_of(X: Design, loose: int) -> Callable[[Array], Array]:
     """X' diag(weights) X as a function of the weights."""
     A = X.matrix
-    if sparse or (isinstance(X, Dense) and A.size <= SMALL_PRODUCT):
+    if isinstance(X, Dense) and A.size <= SMALL_PRODUCT:
         columns = A.T.copy()
         return lambda weights: (columns * weights) @ A
     if not isinstance(X, Dense):
@@ -90,15 +64,6 @@ def cholesky_solver(matrix: Array) -> Solver | None:
     return None
 
 
-def _sparse_solver(matrix: Matrix) -> Solver | None:
-    diagonal = matrix.diagonal()
-    raised = matrix + sp.diags_array(np.where(diagonal > 0, 1e-15 * diagonal, 1.0))
-    try:
-        return qdldl.Solver(sp.triu(raised, format="csc"), upper=True).solve
-    except RuntimeError:  # a zero pivot
-        return None
-
-
 def whitening(X: Design, Q: Array | None) -> Array | None:
     """Variables in which nearly dependent columns are orthonormal, since normal equations square the condition."""
     if not isinstance(X, Dense):
@@ -108,7 +73,7 @@ def whitening(X: Design, Q: Array | None) -> Array | None:
     bend = bend / (own + (own == 0)) / (own + (own == 0))[:, None]
     gram = X.gram() + bend
     root = cholesky(gram)
-    if root is not None and lapack.dpocon(root, np.abs(gram).sum(0).max())[0] > ILL_CONDITIONED:
+    if root is not None and lapack.dpocon(root, np.abs(gram).sum(0).max())[0] > WELL_CONDITIONED:
         return None
     rows = X.matrix if Q is None else np.concatenate([X.matrix, Q / (np.abs(Q).max(1) + TINY)[:, None]])
     _, values, vectors = np.linalg.svd(np.linalg.qr(rows, "r"), full_matrices=False)

@@ -1,6 +1,5 @@
 """The loss's pieces and a regularizer's linear rows as one set of pieces, in units where every entry is near 1."""
 
-from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,19 +12,17 @@ from cvxreg.cones.program import ZERO, Entries, Program
 from cvxreg.cones.scaling import natural_sizes
 from cvxreg.data.design import Design
 from cvxreg.solve.engines.interior import mehrotra, vertex
-from cvxreg.solve.engines.interior.pieces import Kinked, Pieces, design_of
+from cvxreg.solve.engines.interior.pieces import Kinks, Subproblem, design_of
 from cvxreg.support.arrays import Array, Matrix, max_by, sum_by
 from cvxreg.support.memory import require_memory
-from cvxreg.support.tolerances import TINY
+from cvxreg.support.tolerances import EXACT_VERTEX, SOLVE_ROUNDING, TINY
 
-EXACT = 1e-12
 SMALL_MATRIX = 250_000
 CAPS = (1e3, 1e7)
-TILT = 1e-5
 
 
 class Result(NamedTuple):
-    """The variables, the slope of each row and the optimality residual."""
+    """The variables, the slope of each row and the KKT residual."""
 
     x: Array
     slopes: Array
@@ -38,7 +35,7 @@ class Joined:
     `steepest` is the greatest slope of each row of the program: finite for an absolute value, else infinite.
     """
 
-    def __init__(self, loss: Pieces, program: Program, steepest: Array, limits: Array, spread: float) -> None:
+    def __init__(self, loss: Subproblem, program: Program, steepest: Array, limits: Array, spread: float) -> None:
         shared, size = program.shared, len(loss.scale)
         self.program, self.first, self.scale = program, len(loss.kinks.knot), loss.scale
         self.loose = self.first - int(np.isinf(loss.kinks.above).sum())
@@ -51,7 +48,7 @@ class Joined:
         norms = max_by(A.row, np.abs(A.val), program.m)
         self.norms = norms = np.where(norms > 0, norms, np.abs(program.b) + (program.b == 0))
         above = steepest * norms
-        kinks = Kinked(
+        kinks = Kinks(
             _assemble(loss.kinks.A, scale, A._replace(val=A.val / norms[A.row]), program.m),
             np.concatenate([loss.kinks.knot, program.b / norms]),
             np.concatenate([loss.kinks.below, np.where(program.cones.kind == ZERO, -above, 0.0)]),
@@ -59,15 +56,13 @@ class Joined:
         )
         linear, quadratic, P = sum_by(place, program.q, total), None, program.P
         linear[:size] += loss.linear
-        sparse = sp.issparse(kinks.A) and loss.quadratic is None and _stays_sparse(kinks.A, P)
-        if not sparse:
-            require_memory(48.0 * total**2, "The interior point method")
+        require_memory(48.0 * total**2, "The interior point method")
         if loss.quadratic is not None or len(P.val):
             P = Entries(place[P.row], place[P.col], P.val / (scale[place][P.row] * scale[place][P.col]))
-            quadratic = P.csc(total, total) if sparse else _dense(P, total, total)
+            quadratic = _dense(P, total, total)
             if loss.quadratic is not None:
                 quadratic[:size, :size] += loss.quadratic / (loss.scale * loss.scale[:, None])
-        self.pieces = Pieces(kinks, linear / scale, quadratic, np.ones(total), loss.slope, loss.move, sparse)
+        self.pieces = Subproblem(kinks, linear / scale, quadratic, np.ones(total), loss.slope, loss.move)
         self.hard = np.isinf(steepest)
 
     @cached_property
@@ -99,39 +94,27 @@ class Joined:
                 each for cap in CAPS[: 1 + capped] for each in vertex.candidates(pieces, start, self.loose, cap)
             ):
                 best = min(best, self._checked(z, slopes), key=attrgetter("error"))
-                if best.error <= EXACT:
+                if best.error <= EXACT_VERTEX:
                     break
-            if pieces.sparse and pieces.quadratic is None and best.error < np.inf:
-                best = self._at_vertex(best, start)
         if best.error < np.inf:
             best.slopes[self.first :] /= self.norms
-        return best
-
-    def _at_vertex(self, best: Result, start: Array) -> Result:
-        """A slight random tilt leaves one vertex of the optimal face best. The same slopes prove it optimal."""
-        pieces = self.pieces
-        pull = (pieces.kinks.above - pieces.kinks.below)[: self.loose] @ self.sizes.matrix[: self.loose]
-        tilt = TILT * pull * np.random.default_rng(0).uniform(-1, 1, len(pull))
-        for z, _ in vertex.candidates(replace(pieces, linear=pieces.linear + tilt), start, self.loose, CAPS[0]):
-            if (other := self._checked(z, best.slopes)).error <= max(best.error, EXACT):
-                return other
         return best
 
     def _checked(self, z: Array, slopes: Array) -> Result:
         pieces, sizes = self.pieces, self.sizes
         z = vertex.without_rounding(pieces, z)
-        if not (error := vertex.error(pieces, sizes, z, slopes)) < 1e-6:
+        if not (error := vertex.kkt_residual(pieces, sizes, z, slopes)) < 1e-6:
             return Result(z, slopes, np.inf)
         if not self.program.m:
             return Result(z / self.scale, slopes, error)
         x = self._snapped(z, vertex.residuals(pieces, sizes, z) == 0)
-        return Result(x, slopes, max(vertex.error(pieces, sizes, x * self.scale, slopes), self._violation(x)))
+        return Result(x, slopes, max(vertex.kkt_residual(pieces, sizes, x * self.scale, slopes), self._violation(x)))
 
     def _snapped(self, z: Array, active: Array) -> Array:
         """The variables in their own units, with the zeros, ties and bounds of the active rows made exact."""
         x, active = z / self.scale, active[self.first :]
         if active.any():
-            noise = 1e3 * vertex.ROUNDING * vertex.magnitude(self.pieces, z) / self.scale[: self.program.shared]
+            noise = 1e3 * SOLVE_ROUNDING * vertex.magnitude(self.pieces, z) / self.scale[: self.program.shared]
             x[self.place] = snap(self.program, x[self.place], active, noise)
         return x
 
@@ -145,11 +128,6 @@ class Joined:
         extent = np.abs(program.b) + sum_by(A.row, np.abs(A.val * x[A.col]), program.m)
         over = np.where(program.cones.kind == ZERO, np.abs(slack), -slack) / (extent + TINY)
         return float(over[self.hard & (direct | (program.b != 0))].max(initial=0.0))
-
-
-def _stays_sparse(A: Matrix, P: Entries) -> bool:
-    """Whether the normal equations have only a few entries per variable."""
-    return bool((np.diff(A.indptr).astype(float) ** 2).sum() + len(P.val) <= 50 * A.shape[1])
 
 
 def _dense(entries: Entries, rows: int, columns: int) -> Array:

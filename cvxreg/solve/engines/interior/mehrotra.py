@@ -12,7 +12,7 @@ import numpy as np
 
 from cvxreg.data.design import Dense
 from cvxreg.solve.engines.interior.equations import Equations, cholesky_solver, whitening
-from cvxreg.solve.engines.interior.pieces import Pieces, design_of
+from cvxreg.solve.engines.interior.pieces import Subproblem, design_of
 from cvxreg.support.arrays import Array
 from cvxreg.support.tolerances import TINY
 
@@ -37,7 +37,7 @@ class Guess(NamedTuple):
     """The duality gap relative to what is at stake."""
 
 
-def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]:
+def guesses(pieces: Subproblem, z: Array, loose: int, cap: float) -> Iterator[Guess]:
     """The iterates from `z`, for pieces of unit scale. Kinks from `loose` on may have huge or infinite slopes.
 
     Those are cut to `cap` times what the rest can push with, which leaves the solution unchanged if it is enough.
@@ -56,7 +56,7 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
     if basis is not None:
         X, pull, Q = Dense(A @ basis), pull @ basis, None if Q is None else basis.T @ Q @ basis
     A, first, unit = X.matrix, np.vdot(room, parts), pieces.slope * pieces.move
-    equations = Equations(X, Q, loose, pieces.sparse)
+    equations = Equations(X, Q, loose)
     for count in range(MOST_STEPS):
         gap, ratios = float(np.vdot(room, parts)), parts / room
         weights = 1 / (ratios[0] + ratios[1])
@@ -90,7 +90,7 @@ def guesses(pieces: Pieces, z: Array, loose: int, cap: float) -> Iterator[Guess]
         pull = pull if Q is None else pull + primal * (Q @ step)
 
 
-def newton_step(pieces: Pieces, z: Array) -> Array:
+def newton_step(pieces: Subproblem, z: Array) -> Array:
     """The minimiser of pieces that have a quadratic and no kinks."""
     assert pieces.quadratic is not None
     solve = cholesky_solver(pieces.quadratic.copy())
@@ -104,7 +104,7 @@ def step_lengths(shrink: Array, fall: Array, equal: bool, share: float) -> tuple
 
 
 def _start(
-    pieces: Pieces, residual: Array, below: Array, above: Array, loose: int, push: float
+    pieces: Subproblem, residual: Array, below: Array, above: Array, loose: int, push: float
 ) -> tuple[Array, Array, Array, Array]:
     """Slopes of moderate size, their rooms and parts, and each kink's share of the gap, which follows its weight."""
     low, high = below.copy(), above.copy()

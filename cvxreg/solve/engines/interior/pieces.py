@@ -18,7 +18,7 @@ def design_of(matrix: Matrix) -> Design:
     return Sparse(sp.csc_array(matrix)) if sp.issparse(matrix) else Dense(matrix)
 
 
-class Kinked(NamedTuple):
+class Kinks(NamedTuple):
     """The function sum of max(below * r, above * r) over r = A z - knot. An infinite slope is a constraint."""
 
     A: Matrix
@@ -27,12 +27,12 @@ class Kinked(NamedTuple):
     above: Array
 
     @classmethod
-    def none(cls, size: int) -> "Kinked":
+    def none(cls, size: int) -> "Kinks":
         """No rows."""
         return cls(np.zeros((0, size)), *np.zeros((3, 0)))
 
     @classmethod
-    def join(cls, parts: list["Kinked"]) -> "Kinked":
+    def join(cls, parts: list["Kinks"]) -> "Kinks":
         """The sum of several."""
         matrices, *rest = zip(*parts, strict=True)
         return cls(stack_rows(list(matrices)), *map(np.concatenate, rest))
@@ -49,20 +49,18 @@ class Kinked(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pieces:
+class Subproblem:
     """kinks(z) + linear'z + z' quadratic z / 2."""
 
-    kinks: Kinked
+    kinks: Kinks
     linear: Array
-    quadratic: Matrix | None
+    quadratic: Array | None
     scale: Array
     """The size of each variable's column, so that z * scale is in the units of the predictions."""
     slope: float
     """The size of gradient / scale that the kinks can produce."""
     move: float
     """About how far the predictions have yet to move."""
-    sparse: bool = False
-    """Whether the quadratic and the normal equations are sparse, as for a signal."""
 
     def program(self, shared: int) -> Program:
         """As a cone program whose first `shared` variables are the coefficients."""

@@ -7,25 +7,21 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxreg.cones.program import EMPTY, Entries
-from cvxreg.cones.saddle import Saddle
 from cvxreg.data.design import Design
-from cvxreg.solve.engines.interior.equations import RANK_TOLERANCE
 from cvxreg.solve.engines.interior.mehrotra import Guess, guesses
-from cvxreg.solve.engines.interior.pieces import Pieces, design_of
-from cvxreg.support.arrays import Array, max_by
+from cvxreg.solve.engines.interior.pieces import Subproblem, design_of
+from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
 from cvxreg.support.threads import one_thread
-from cvxreg.support.tolerances import EPS, TINY
+from cvxreg.support.tolerances import EPS, RANK_TOLERANCE, SOLVE_ROUNDING, TINY
 
-ROUNDING = 64 * EPS
 MOST_FINISHES = 10
 
 
-class Face:
-    """The points at which some kinks' residuals are 0."""
+class ActiveKinks:
+    """Some kinks, factored to give the face on which their residuals are 0."""
 
-    def __init__(self, pieces: Pieces, active: Array) -> None:
+    def __init__(self, pieces: Subproblem, active: Array) -> None:
         A, size = pieces.kinks.A, len(pieces.linear)
         rows = np.flatnonzero(active)
         require_memory(32.0 * size * (len(rows) + size), "The tied rows")
@@ -54,7 +50,7 @@ class Face:
         return lapack.dtrtrs(self.triangle, force @ self.across)[0] if len(self.rows) else np.zeros(0)
 
 
-def candidates(pieces: Pieces, start: Array, loose: int, cap: float) -> Iterator[tuple[Array, Array]]:
+def candidates(pieces: Subproblem, start: Array, loose: int, cap: float) -> Iterator[tuple[Array, Array]]:
     """Points and slopes that may be optimal, from those iterates of `guesses` that look settled."""
     basis, tries = _row_space(pieces), 0
     if basis is not None:
@@ -70,7 +66,7 @@ def candidates(pieces: Pieces, start: Array, loose: int, cap: float) -> Iterator
                 return
 
 
-def _row_space(pieces: Pieces) -> Array | None:
+def _row_space(pieces: Subproblem) -> Array | None:
     """With few kinks and at most a ridge, an orthonormal basis of a small space that holds a solution."""
     A, Q = pieces.kinks.A, pieces.quadratic
     count, size = A.shape
@@ -87,60 +83,39 @@ def _row_space(pieces: Pieces) -> Array | None:
     return np.linalg.qr(spanning[spanning.any(1)].T)[0] if spanning.any() else None
 
 
-def finish(pieces: Pieces, guess: Guess) -> tuple[Array, Array]:
+def finish(pieces: Subproblem, guess: Guess) -> tuple[Array, Array]:
     """The point and the slopes that meet the optimality conditions, if the guess at the active kinks is right."""
     below, above = pieces.kinks[2:]
     sides = np.where(guess.slopes - below < above - guess.slopes, below, above)
     slopes = np.where(guess.active | np.isinf(sides), guess.slopes.clip(below, above), sides)
-    if pieces.sparse:
-        return _finish_sparse(pieces, guess, slopes)
-    face, Q = Face(pieces, guess.active), pieces.quadratic
+    face, Q = ActiveKinks(pieces, guess.active), pieces.quadratic
     z, flat = face.project(guess.z), face.along
     if Q is not None and flat.size:
         z, flat = _minimize_along(pieces, z, slopes, flat)
     if flat.size:
         z, active, flat = _walk(pieces, z, flat, guess.active, _gradient(pieces, z, slopes))
-        face = Face(pieces, active)
+        face = ActiveKinks(pieces, active)
         z = face.project(z - flat @ (z @ flat))
     slopes[face.rows] -= face.slopes_for(_gradient(pieces, z, slopes))
     return z, slopes.clip(below, above)
 
 
-def _finish_sparse(pieces: Pieces, guess: Guess, slopes: Array) -> tuple[Array, Array]:
-    """The nearest solution on the face, which is a vertex only if the optimum is unique."""
-    A, knot, below, above = pieces.kinks
-    rows, z, unit = np.flatnonzero(guess.active), guess.z, pieces.move / pieces.slope
-    B, P = Entries.of(A[rows]), EMPTY if pieces.quadratic is None else Entries.of(pieces.quadratic)
-    norms = 1 / (max_by(B.row, np.abs(B.val), len(rows)) + TINY**0.5)
-    system = Saddle(P, B, len(z), len(rows))
-    try:
-        system.set_values(unit * P.val, B.val * norms[B.row], np.zeros(len(rows)))
-    except RuntimeError:  # qdldl met a zero pivot
-        return z, slopes
-    for _ in range(2):
-        rhs = np.concatenate([-unit * _gradient(pieces, z, slopes), norms * (knot - A @ z)[rows]])
-        step = system.solve(rhs, 1e-10 * float(np.linalg.norm(rhs)))
-        z = z + step[: len(z)]
-        slopes[rows] += norms * step[len(z) :] / unit
-    return z, slopes.clip(below, above)
-
-
-def _gradient(pieces: Pieces, z: Array, slopes: Array) -> Array:
+def _gradient(pieces: Subproblem, z: Array, slopes: Array) -> Array:
     gradient = pieces.linear + slopes @ pieces.kinks.A
     return gradient if pieces.quadratic is None else gradient + pieces.quadratic @ z
 
 
-def _minimize_along(pieces: Pieces, z: Array, slopes: Array, along: Array) -> tuple[Array, Array]:
+def _minimize_along(pieces: Subproblem, z: Array, slopes: Array, along: Array) -> tuple[Array, Array]:
     """Newton's step within the face, refined once; and the directions in which the face has no curvature."""
     values, vectors = np.linalg.eigh(along.T @ pieces.quadratic @ along)
-    curved = values > ROUNDING * max(values[-1], pieces.slope / magnitude(pieces, z))
+    curved = values > SOLVE_ROUNDING * max(values[-1], pieces.slope / magnitude(pieces, z))
     directions = along @ vectors[:, curved]
     for _ in range(2):
         z = z - directions @ (_gradient(pieces, z, slopes) @ directions / values[curved])
     return z, along @ vectors[:, ~curved]
 
 
-def _walk(pieces: Pieces, z: Array, along: Array, active: Array, gradient: Array) -> tuple[Array, Array, Array]:
+def _walk(pieces: Subproblem, z: Array, along: Array, active: Array, gradient: Array) -> tuple[Array, Array, Array]:
     """Move within a face to the nearest kink until none is in reach. Returns the directions left free.
 
     Next to a breakpoint of lambda the face is not quite level, by less than the normal equations can see.
@@ -152,7 +127,7 @@ def _walk(pieces: Pieces, z: Array, along: Array, active: Array, gradient: Array
         if not len(moving):
             break
         lengths = -residual[moving] / rate[moving]
-        uphill = lengths * (gradient @ along[:, steepest]) > ROUNDING * pieces.slope * np.abs(lengths)
+        uphill = lengths * (gradient @ along[:, steepest]) > SOLVE_ROUNDING * pieces.slope * np.abs(lengths)
         nearest = np.lexsort([np.abs(lengths), uphill])[0]
         z, residual = z + lengths[nearest] * along[:, steepest], residual + lengths[nearest] * rate
         active[moving[nearest]] = True
@@ -162,34 +137,34 @@ def _walk(pieces: Pieces, z: Array, along: Array, active: Array, gradient: Array
     return z, active, along
 
 
-def magnitude(pieces: Pieces, z: Array) -> float:
+def magnitude(pieces: Subproblem, z: Array) -> float:
     """The size that rounding errors in z are relative to."""
     return max(float(np.abs(z).max()), pieces.move)
 
 
-def without_rounding(pieces: Pieces, z: Array) -> Array:
+def without_rounding(pieces: Subproblem, z: Array) -> Array:
     """With 0 for entries that tied rows hold there up to rounding. Those that a heavy ridge keeps small remain."""
-    lost = np.abs(z) <= ROUNDING * magnitude(pieces, z)
+    lost = np.abs(z) <= SOLVE_ROUNDING * magnitude(pieces, z)
     if pieces.quadratic is not None:
-        lost &= pieces.quadratic.diagonal() * np.abs(z) <= ROUNDING * pieces.slope
+        lost &= pieces.quadratic.diagonal() * np.abs(z) <= SOLVE_ROUNDING * pieces.slope
     return np.where(lost, 0.0, z)
 
 
-def residuals(pieces: Pieces, sizes: Design, z: Array) -> Array:
+def residuals(pieces: Subproblem, sizes: Design, z: Array) -> Array:
     """Each kink's residual, and 0 where that is only rounding. `sizes` holds the absolute values of the rows."""
     A, knot = pieces.kinks[:2]
     residual = A @ z - knot
-    noise = ROUNDING * (sizes.matrix @ (np.abs(z) + magnitude(pieces, z)) + np.abs(knot))
+    noise = SOLVE_ROUNDING * (sizes.matrix @ (np.abs(z) + magnitude(pieces, z)) + np.abs(knot))
     return np.where(np.abs(residual) <= noise, 0.0, residual)
 
 
-def error(pieces: Pieces, sizes: Design, z: Array, slopes: Array) -> float:
-    """The worse of the relative imbalance of the gradient, and the gap between the kinks and their tangents."""
+def kkt_residual(pieces: Subproblem, sizes: Design, z: Array, slopes: Array) -> float:
+    """The worse of the relative violation of stationarity, and the gap between the kinks and their tangents."""
     below, above = pieces.kinks[2:]
     bulk = np.abs(pieces.linear) + np.abs(slopes) @ sizes.matrix
     bulk = bulk if pieces.quadratic is None else bulk + abs(pieces.quadratic) @ np.abs(z)
-    imbalance = (np.abs(_gradient(pieces, z, slopes)) - ROUNDING * bulk).max() / pieces.slope
+    stationarity = (np.abs(_gradient(pieces, z, slopes)) - SOLVE_ROUNDING * bulk).max() / pieces.slope
     residual = residuals(pieces, sizes, z)
     steepest = np.where(residual > 0, above, np.where(residual < 0, below, slopes))
     gap = (steepest - slopes) @ residual / (pieces.slope * pieces.move + TINY)
-    return float(np.nan_to_num(np.max([imbalance, gap, EPS]), nan=np.inf))
+    return float(np.nan_to_num(np.max([stationarity, gap, EPS]), nan=np.inf))

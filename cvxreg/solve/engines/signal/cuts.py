@@ -17,7 +17,7 @@ DOWNHILL = 1e-10
 """Among the solutions of a piecewise-linear loss this slope picks the lowest, whose levels all lie on knots."""
 
 
-class Cuts(SignalEngine):
+class GraphCuts(SignalEngine):
     """The points above any level are a minimum cut (Hochbaum, 2001), and each side is then a problem of its own."""
 
     name = "graph cuts"

@@ -8,7 +8,7 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.form import BUDGETS
 from cvxreg.forms.stencil import stencil_of
 from cvxreg.solve.engines.signal.base import Denoised, SignalEngine
-from cvxreg.solve.engines.signal.chain import Chain, Guess
+from cvxreg.solve.engines.signal.chain import Chain, Placement
 from cvxreg.solve.engines.signal.path_following import guesses
 from cvxreg.solve.engines.signal.ramps import Ramps
 from cvxreg.solve.problem import Problem
@@ -27,7 +27,7 @@ class Trend(SignalEngine):
         stencil = stencil_of(self.form.others[0].map)
         assert stencil is not None
         self.stencil, self.mismatch = stencil, stencil.mismatch
-        self.last: Guess | None = None
+        self.last: Placement | None = None
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
@@ -64,11 +64,11 @@ class Trend(SignalEngine):
         return float(np.maximum(duals / chain.high, duals / chain.low).max())
 
 
-def _optimum(chain: Chain) -> tuple[Guess, float] | None:
+def _optimum(chain: Chain) -> tuple[Placement, float] | None:
     return next(filter(None, map(chain.settle, guesses(chain))), None)
 
 
-def _vertex(chain: Chain, inside: Guess) -> Guess:
+def _vertex(chain: Chain, inside: Placement) -> Placement:
     """A slight random tilt leaves one vertex of the optimal face best. The same duals prove it optimal."""
     n = len(chain.spacings)
     tilt = TILT * np.random.default_rng(0).uniform(-1, 1, n) * chain.total(np.minimum(chain.high - chain.low, 1.0))[:n]

@@ -73,7 +73,7 @@ def _one_output(k: int, block: Block) -> Block:
     return replace(block, loss=Curves(loss.shape[:1], loss.offset[entries], loss.table.take(entries)))
 
 
-class Levels:
+class LevelByLevel:
     """Runs one route for each output in step, and puts their solutions side by side."""
 
     def __init__(self, problem: Problem, routes: tuple[Any, ...], tol: float) -> None:

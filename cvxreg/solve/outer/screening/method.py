@@ -11,13 +11,13 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.data.moments import measure
 from cvxreg.solve.certify import certify
 from cvxreg.solve.engines.interior.engine import Cone
-from cvxreg.solve.engines.interior.pieces import Kinked
+from cvxreg.solve.engines.interior.pieces import Kinks
 from cvxreg.solve.outer.method import Method
-from cvxreg.solve.outer.screening.layout import Layout, origin_of
 from cvxreg.solve.outer.screening.ordering import Cuts, orderings_of, with_cut_duals
-from cvxreg.solve.outer.screening.pilot import Survey, first_fit
-from cvxreg.solve.outer.screening.rows import KinkedRows, sample
+from cvxreg.solve.outer.screening.pilot import Summary, first_fit
+from cvxreg.solve.outer.screening.rows import KnotRows, sample
 from cvxreg.solve.outer.screening.screen import Outcome, Screen, rows_to_keep
+from cvxreg.solve.outer.screening.unknowns import Unknowns, origin_of
 from cvxreg.solve.outer.working_set import WorkingSet
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Evaluation, Points, Solution
@@ -38,9 +38,9 @@ class Piecewise(Method):
         """`whole` is the problem with all outputs, if this one has all its columns."""
         super().__init__(problem, engine, tol)
         objective = problem.objective
-        self.layout, self.whole = Layout.of(objective), whole
+        self.unknowns, self.whole = Unknowns.of(objective), whole
         self.orderings = orderings_of(problem) if whole is problem else []
-        self.columns = len(self.layout.scale) // objective.predictor.width
+        self.columns = len(self.unknowns.scale) // objective.predictor.width
         block = objective.block
         self.screens = block is None or (
             block.X.n >= 2 * rows_to_keep(self.columns) and self.columns <= MOST_SCREENED_COLUMNS
@@ -56,26 +56,26 @@ class Piecewise(Method):
         """The rows with their kinks."""
         objective = self.objective
         factor = objective.loss.factor * objective.row_weight
-        return objective.rows.transform(partial(KinkedRows.of, factor))
+        return objective.rows.transform(partial(KnotRows.of, factor))
 
     @cached_property
-    def survey(self) -> Survey:
+    def summary(self) -> Summary:
         """Those rows, measured."""
         if self.whole is None or not self.objective.loss.of_residual:
-            return Survey.of(self.rows, self.layout, measure(self.rows, gram=True))
+            return Summary.of(self.rows, self.unknowns, measure(self.rows, gram=True))
         moments, origin = self.whole.gram_moments, np.append(origin_of(self.whole), self.objective.level[0])
-        return Survey.of(self.rows, self.layout, replace(moments, mean=moments.mean[: len(origin)] - origin))
+        return Summary.of(self.rows, self.unknowns, replace(moments, mean=moments.mean[: len(origin)] - origin))
 
     @cached_property
-    def held(self) -> tuple[KinkedRows, bool]:
+    def held(self) -> tuple[KnotRows, bool]:
         """The rows to hold in memory, and whether they are only a sample."""
-        rows, count = self.survey.rows, self.survey.count
-        if isinstance(rows, KinkedRows) and count < SAMPLE_IN_MEMORY * self.columns:
+        rows, count = self.summary.rows, self.summary.count
+        if isinstance(rows, KnotRows) and count < SAMPLE_IN_MEMORY * self.columns:
             return rows, False
         if count < SAMPLE_IN_BLOCKS * self.columns:
-            return rows.reduce(partial(sample, np.inf), KinkedRows.join), False
+            return rows.reduce(partial(sample, np.inf), KnotRows.join), False
         rate = (2 * count * np.sqrt(self.columns)) ** (2 / 3) / count
-        return rows.reduce(partial(sample, rate), KinkedRows.join), True
+        return rows.reduce(partial(sample, rate), KnotRows.join), True
 
     def follow(self, points: Points) -> Iterator[Solution]:
         return (self.solve(points.one(place)) for place in range(len(points)))
@@ -94,7 +94,7 @@ class Piecewise(Method):
             raise Unsolved("The levels still cross")
         cuts = self.cuts or [each.where(np.arange(0)) for each in near]
         candidate = with_cut_duals(self.orderings, cuts, outcome.candidate, outcome.cut_slopes)
-        candidate = replace(candidate, intercepts=self.layout.split(outcome.z)[1][None])
+        candidate = replace(candidate, intercepts=self.unknowns.split(outcome.z)[1][None])
         evaluation = Evaluation.of_values(np.array([outcome.loss]))
         if self.whole is None:  # a working set tests the other columns with the rows' slopes
             self.latest[:] = [outcome.slopes()]
@@ -102,13 +102,13 @@ class Piecewise(Method):
         return self.require(certify(self.problem, point, candidate, evaluation, None, self.tol))
 
     def _solve_with_cuts(self, point: Points) -> Outcome:
-        nothing = np.zeros(len(self.layout.scale))
-        cuts = Kinked.join([Kinked.none(len(nothing)), *(each.kinks for each in self.cuts)])
-        screen = Screen(self.layout, self.engine, point, cuts, self.objective.spread)
+        nothing = np.zeros(len(self.unknowns.scale))
+        cuts = Kinks.join([Kinks.none(len(nothing)), *(each.kinks for each in self.cuts)])
+        screen = Screen(self.unknowns, self.engine, point, cuts, self.objective.spread)
         if self.screens:
-            (rows, sampled), survey = self.held, self.survey
-            z = first_fit(rows, self.layout, survey.least_squares) if self.z is None else self.z
-            outcome = screen.wide(survey, rows, z) if sampled else screen.narrow(survey, rows, nothing, z)
+            (rows, sampled), summary = self.held, self.summary
+            z = first_fit(rows, self.unknowns, summary.least_squares) if self.z is None else self.z
+            outcome = screen.wide(summary, rows, z) if sampled else screen.narrow(summary, rows, nothing, z)
         else:
             outcome = screen.exact(self.rows, nothing, nothing if self.z is None else self.z)
         self.z = outcome.z

@@ -7,19 +7,19 @@ from functools import partial
 import numpy as np
 
 from cvxreg.data.rows import Block, Rows
-from cvxreg.solve.engines.interior.pieces import Kinked
-from cvxreg.solve.outer.screening.layout import Layout, origin_of
+from cvxreg.solve.engines.interior.pieces import Kinks
+from cvxreg.solve.outer.screening.unknowns import Unknowns, origin_of
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Candidate, objects
 from cvxreg.support.arrays import Array
-from cvxreg.support.tolerances import EPS
+from cvxreg.support.tolerances import SOLVE_ROUNDING
 
 
 @dataclass(frozen=True)
 class Cuts:
     """Some of the rows of one ordering."""
 
-    kinks: Kinked
+    kinks: Kinks
     rows: Array
     pairs: Array
     """Which two neighbouring levels each compares."""
@@ -32,12 +32,12 @@ class Cuts:
         """The cuts from consecutive blocks."""
         starts = np.cumsum([0, *(part.count for part in parts)])
         rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
-        kinks, pairs = Kinked.join([part.kinks for part in parts]), np.concatenate([part.pairs for part in parts])
+        kinks, pairs = Kinks.join([part.kinks for part in parts]), np.concatenate([part.pairs for part in parts])
         return cls(kinks, rows, pairs, int(starts[-1]), sum(part.crossed for part in parts))
 
     def where(self, keep: Array) -> "Cuts":
         """Some of the cuts."""
-        kinks = Kinked(*(each[keep] for each in self.kinks))
+        kinks = Kinks(*(each[keep] for each in self.kinks))
         return replace(self, kinks=kinks, rows=self.rows[keep], pairs=self.pairs[keep])
 
     def extended(self, more: "Cuts") -> "Cuts":
@@ -53,12 +53,12 @@ class Ordering:
     place: int
     """Among the regularizer's constraints."""
     rows: Rows
-    layout: Layout
+    unknowns: Unknowns
     order: Array
 
     def cuts(self, z: Array | None, most: int) -> Cuts:
         """For each pair of levels, the `most` rows where a fit comes nearest to crossing; with no fit, all rows."""
-        return self.rows.reduce(partial(_cuts, self.layout, self.order, z, most), partial(_join_nearest, z, most))
+        return self.rows.reduce(partial(_cuts, self.unknowns, self.order, z, most), partial(_join_nearest, z, most))
 
 
 def with_cut_duals(orderings: Sequence[Ordering], cuts: list[Cuts], candidate: Candidate, slopes: Array) -> Candidate:
@@ -79,16 +79,16 @@ def orderings_of(problem: Problem) -> list[Ordering]:
     for place, constraint in enumerate(regularizer.constraints):
         if constraint.order is None:
             continue
-        layout, rows, width = Layout.of(objective), objective.rows, objective.predictor.width
+        unknowns, rows, width = Unknowns.of(objective), objective.rows, objective.predictor.width
         if (at := constraint.points) is not None:
             origin = origin_of(problem)
             rows = Block(at.shifted(origin) if origin.any() else at, np.zeros((at.n, 1)))
             # A column that is constant in the data may vary at these points.
             gain = np.ones(at.p) if regularizer.units is None else 1 / regularizer.units[::width]
-            layout = replace(layout, predictor=replace(layout.predictor, gain=gain))
+            unknowns = replace(unknowns, predictor=replace(unknowns.predictor, gain=gain))
         if np.ptp(objective.level):  # offsets that differ between the levels
             rows = rows.transform(partial(_less, objective.level))
-        made.append(Ordering(place, rows, layout, constraint.order(objective.loss)))
+        made.append(Ordering(place, rows, unknowns, constraint.order(objective.loss)))
     return made
 
 
@@ -96,21 +96,23 @@ def _less(level: Array, block: Block) -> Block:
     return replace(block, y=block.y.reshape(block.X.n, -1) - level)
 
 
-def _cuts(layout: Layout, order: Array, z: Array | None, most: int, block: Block) -> Cuts:
-    n, width, size = block.X.n, len(order), len(layout.scale)
+def _cuts(unknowns: Unknowns, order: Array, z: Array | None, most: int, block: Block) -> Cuts:
+    n, width, size = block.X.n, len(order), len(unknowns.scale)
     knots = np.broadcast_to(block.y.reshape(n, -1), (n, width)).T[order]
     limits, chosen, crossed = -np.diff(knots, axis=0), [np.arange(n)] * (width - 1), 0
     if z is not None:
-        eta = layout.forward(block.X, z)[order]
+        eta = unknowns.forward(block.X, z)[order]
         overlap = -np.diff(eta, axis=0) - limits
-        crossed = int((overlap > 256 * EPS * (np.abs(z) @ layout.scale + np.abs(eta[1:]) + np.abs(limits))).sum())
+        crossed = int(
+            (overlap > 4 * SOLVE_ROUNDING * (np.abs(z) @ unknowns.scale + np.abs(eta[1:]) + np.abs(limits))).sum()
+        )
         chosen = [np.argpartition(-own, min(most, n - 1))[:most] for own in overlap]
-    mixes, parts = -np.diff(np.eye(width)[order], axis=0), [Kinked.none(size)]
+    mixes, parts = -np.diff(np.eye(width)[order], axis=0), [Kinks.none(size)]
     for rows, mix, limit in zip(chosen, mixes, limits, strict=True):
-        matrix = layout.contrast(block.X.rows(rows), mix)
-        parts.append(Kinked(matrix, limit[rows], np.zeros(len(rows)), np.full(len(rows), np.inf)))
+        matrix = unknowns.contrast(block.X.rows(rows), mix)
+        parts.append(Kinks(matrix, limit[rows], np.zeros(len(rows)), np.full(len(rows), np.inf)))
     pairs = np.repeat(np.arange(width - 1), [len(rows) for rows in chosen])
-    return Cuts(Kinked.join(parts), np.concatenate([np.zeros(0, int), *chosen]), pairs, n, crossed)
+    return Cuts(Kinks.join(parts), np.concatenate([np.zeros(0, int), *chosen]), pairs, n, crossed)
 
 
 def _join_nearest(z: Array | None, most: int, parts: list[Cuts]) -> Cuts:

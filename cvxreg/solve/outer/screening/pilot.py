@@ -10,10 +10,10 @@ import numpy as np
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Rows
 from cvxreg.solve.engines.interior.pieces import design_of
-from cvxreg.solve.outer.screening.layout import Layout
-from cvxreg.solve.outer.screening.rows import KinkedRows, with_reach
+from cvxreg.solve.outer.screening.rows import KnotRows, with_leverage
+from cvxreg.solve.outer.screening.unknowns import Unknowns
 from cvxreg.support.arrays import Array
-from cvxreg.support.tolerances import TINY
+from cvxreg.support.tolerances import DEPENDENT, TINY
 
 DIRECTIONS = 4
 MOST_STEPS = 25
@@ -28,37 +28,37 @@ Step = Callable[[Array, Array, Array, float], Array]
 
 
 @dataclass(frozen=True)
-class Survey:
+class Summary:
     """What the Gram matrix tells about the columns."""
 
     rows: Rows
-    """With their reach."""
+    """With their leverage."""
     count: int
     gram: Array
     """The mean cross-products of one output's columns."""
     least_squares: Array
 
     @classmethod
-    def of(cls, rows: Rows, layout: Layout, moments: Moments) -> "Survey":
+    def of(cls, rows: Rows, unknowns: Unknowns, moments: Moments) -> "Summary":
         """From rows that know their kinks, and the moments of their columns and of y."""
-        predictor, width = layout.predictor, layout.predictor.width
+        predictor, width = unknowns.predictor, unknowns.predictor.width
         assert moments.gram is not None
-        p, scale = len(predictor.gain), layout.scale[::width]
+        p, scale = len(predictor.gain), unknowns.scale[::width]
         gain = np.append(predictor.gain, np.ones(len(scale) - p))
         mean = np.append(moments.mean[:p] - predictor.centre, np.ones(len(scale) - p)) * gain
         gram, pull = mean * mean[:, None], mean * moments.mean[p]
         gram[:p, :p] += moments.gram[:p, :p] * gain[:p] * gain[:p, None] / moments.weight
         pull[:p] += moments.gram[:p, p] * gain[:p] / moments.weight
         values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
-        kept = values > 1e-13 * values[-1]
+        kept = values > DEPENDENT * values[-1]
         white = vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]
         few = white
         if white.shape[1] > DIRECTIONS:
             few = white @ _random_directions(white.shape[1])
         few = few.T * gain * np.sqrt(moments.count / moments.weight / max(few.shape[1], 1))
-        reach = partial(with_reach, few[:, :p], few[:, p:].sum(1) - few[:, :p] @ predictor.centre)
+        leverage = partial(with_leverage, few[:, :p], few[:, p:].sum(1) - few[:, :p] @ predictor.centre)
         gram += np.diag(1e-12 * scale**2)
-        return cls(rows.transform(reach), moments.count, gram, np.repeat(white @ (pull @ white), width))
+        return cls(rows.transform(leverage), moments.count, gram, np.repeat(white @ (pull @ white), width))
 
 
 @lru_cache(16)
@@ -66,21 +66,21 @@ def _random_directions(size: int) -> Array:
     return np.linalg.qr(np.random.default_rng(0).standard_normal((size, DIRECTIONS)))[0]
 
 
-def first_fit(rows: KinkedRows, layout: Layout, least_squares: Array) -> Array:
+def first_fit(rows: KnotRows, unknowns: Unknowns, least_squares: Array) -> Array:
     """Least squares, or no slopes at all if outliers have spoiled those, with intercepts that suit the loss."""
     few = rows.some(np.arange(0, rows.X.n, rows.X.n // 400 + 1), np.ones(1))
     width, fits = len(few.knot), []
     shares = few.above.sum(1) / (few.above - few.below).sum(1)
     for z, handicap in ((least_squares.copy(), 1), (np.zeros(len(least_squares)), 3)):
-        residuals = np.sort(few.residuals(layout, z))
-        shift = residuals[np.arange(width), (shares * (few.X.n - 1)).astype(int)] * layout.predictor.centred
+        residuals = np.sort(few.residuals(unknowns, z))
+        shift = residuals[np.arange(width), (shares * (few.X.n - 1)).astype(int)] * unknowns.predictor.centred
         z[-width:] -= shift
         fits.append((handicap * np.sort(np.abs(residuals - shift[:, None]))[:, few.X.n // 2].sum(), z))
     return min(fits, key=itemgetter(0))[1]
 
 
 def smooth(
-    rows: KinkedRows, linear: Array, layout: Layout, gram: Array, z: Array, target: float, step: Step
+    rows: KnotRows, linear: Array, unknowns: Unknowns, gram: Array, z: Array, target: float, step: Step
 ) -> tuple[Array, Array | None]:
     """A fit, and for each output the half-width of a band around it that holds about `target` kinks.
 
@@ -88,9 +88,9 @@ def smooth(
     no such band if the fit passes through a multitude of tied kinks.
     """
     width, alive = len(rows.knot), rows.above > rows.below
-    stiffness = np.maximum(-rows.below, rows.above) * (MARGIN / rows.reach)
-    nearness = np.where(alive, 1 / rows.reach, np.nan)
-    residuals = rows.residuals(layout, z)
+    stiffness = np.maximum(-rows.below, rows.above) * (MARGIN / rows.leverage)
+    nearness = np.where(alive, 1 / rows.leverage, np.nan)
+    residuals = rows.residuals(unknowns, z)
     band = _first_band(np.abs(residuals) * nearness, alive, target)
     widest, first = band, FIRST_SHARE * _count(alive)
     for _ in range(MOST_STEPS):
@@ -100,12 +100,12 @@ def smooth(
         inside = (slopes == unclipped) & alive
         hessian = np.zeros((len(z), len(z)))
         for k in range(width):
-            hessian[k::width, k::width] = _hessian(rows, layout, gram, bend[k], np.flatnonzero(inside[k]))
-        gradient = linear + layout.backward(rows.X, slopes)
+            hessian[k::width, k::width] = _hessian(rows, unknowns, gram, bend[k], np.flatnonzero(inside[k]))
+        gradient = linear + unknowns.backward(rows.X, slopes)
         change = step(gradient - hessian @ z, hessian, z, float(band.mean())) - z
         if not np.isfinite(change).all():
             break
-        moved = layout.forward(rows.X, change)
+        moved = unknowns.forward(rows.X, change)
         length = _search(rows, unclipped, slopes, bend * moved, moved, change @ hessian @ change)
         z, residuals = z + length * change, residuals + length * moved
         away = np.abs(residuals) * nearness
@@ -138,17 +138,17 @@ def _first_band(distances: Array, alive: Array, target: float) -> Array:
     return np.array(bands)[:, None]
 
 
-def _hessian(rows: KinkedRows, layout: Layout, gram: Array, bend: Array, inside: Array) -> Array:
+def _hessian(rows: KnotRows, unknowns: Unknowns, gram: Array, bend: Array, inside: Array) -> Array:
     """One output's Hessian, with a little of what it would be on average, since few rows may define it."""
     count, weights = len(inside), bend[inside]
     if not count:
         return gram * (bend.max() + TINY)
     some = slice(None, None, count // (HESSIAN_ROWS * len(gram)) + 1)
-    own = design_of(layout.bordered(rows.X.rows(inside[some]))).gram(weights[some] * some.step)
+    own = design_of(unknowns.bordered(rows.X.rows(inside[some]))).gram(weights[some] * some.step)
     return own + gram * (weights.sum() * 0.5 * len(gram) / (count / some.step + len(gram)))
 
 
-def _search(rows: KinkedRows, unclipped: Array, slopes: Array, rate: Array, moved: Array, expected: float) -> float:
+def _search(rows: KnotRows, unclipped: Array, slopes: Array, rate: Array, moved: Array, expected: float) -> float:
     """A step length at which the slope along the step has risen by little more than the model expects of a full one.
 
     By the optimality of the step, the objective then falls. This needs no value of the penalty.

@@ -7,14 +7,14 @@ import numpy as np
 from cvxreg.data.rows import Block
 from cvxreg.forms.face import stack_rows
 from cvxreg.forms.loss import Curves
-from cvxreg.solve.engines.interior.pieces import Kinked, design_of
+from cvxreg.solve.engines.interior.pieces import Kinks, design_of
 from cvxreg.solve.objective import loss_on
-from cvxreg.solve.outer.screening.layout import Layout
+from cvxreg.solve.outer.screening.unknowns import Unknowns
 from cvxreg.support.arrays import Array, by_row
 
 
 @dataclass(frozen=True)
-class KinkedRows(Block):
+class KnotRows(Block):
     """A block with one kink for each output and row. A kink whose two slopes are 0 has been screened out."""
 
     _: KW_ONLY
@@ -23,14 +23,14 @@ class KinkedRows(Block):
     below: Array
     above: Array
     """With the row's weight and the loss's factor."""
-    reach: Array
+    leverage: Array
     """How strongly each row can steer the fit, as a multiple of the average."""
 
     constant: float = 0.0
     """What the loss has beyond its kinks."""
 
     @classmethod
-    def of(cls, factor: float, block: Block) -> "KinkedRows":
+    def of(cls, factor: float, block: Block) -> "KnotRows":
         """The kinks of a block's loss. A row with several is repeated. Its y becomes the knots."""
         loss, n = loss_on(block), block.X.n
         assert isinstance(loss, Curves)
@@ -53,15 +53,22 @@ class KinkedRows(Block):
         X = block.X if count == 1 else design_of(stack_rows([block.X.matrix] * count))
         weights = block.weight if count == 1 or block.weight is None else np.tile(block.weight, count)
         return cls(
-            X, knot.T, weights, knot=knot, below=below, above=above, reach=np.broadcast_to(1.0, X.n), constant=constant
+            X,
+            knot.T,
+            weights,
+            knot=knot,
+            below=below,
+            above=above,
+            leverage=np.broadcast_to(1.0, X.n),
+            constant=constant,
         )
 
     @classmethod
-    def join(cls, parts: list["KinkedRows"]) -> "KinkedRows":
+    def join(cls, parts: list["KnotRows"]) -> "KnotRows":
         """Several blocks as one."""
         if len(parts) == 1:
             return parts[0]
-        names = ("knot", "below", "above", "reach")
+        names = ("knot", "below", "above", "leverage")
         joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in names}
         return cls(
             design_of(stack_rows([part.X.matrix for part in parts])),
@@ -70,38 +77,38 @@ class KinkedRows(Block):
             constant=sum(part.constant for part in parts),
         )
 
-    def some(self, rows: Array, factors: Array) -> "KinkedRows":
+    def some(self, rows: Array, factors: Array) -> "KnotRows":
         """These rows, with their slopes multiplied."""
         knot, below, above = self.knot[:, rows], self.below[:, rows] * factors, self.above[:, rows] * factors
-        return KinkedRows(self.X.rows(rows), knot.T, knot=knot, below=below, above=above, reach=self.reach[rows])
+        return KnotRows(self.X.rows(rows), knot.T, knot=knot, below=below, above=above, leverage=self.leverage[rows])
 
-    def residuals(self, layout: Layout, z: Array) -> Array:
+    def residuals(self, unknowns: Unknowns, z: Array) -> Array:
         """How far each prediction lies above its knot."""
-        return layout.forward(self.X, z) - self.knot
+        return unknowns.forward(self.X, z) - self.knot
 
     def value(self, residuals: Array) -> float:
         """The loss."""
         return float(np.maximum(self.below * residuals, self.above * residuals).sum()) + self.constant
 
-    def kinks(self, layout: Layout) -> tuple[Kinked, Array]:
+    def kinks(self, unknowns: Unknowns) -> tuple[Kinks, Array]:
         """The kinks that are left as rows over z, output by output, and which they are."""
         alive, width = self.above > self.below, len(self.knot)
         parts = [
-            layout.contrast(self.X if own.all() else self.X.rows(np.flatnonzero(own)), mix)
+            unknowns.contrast(self.X if own.all() else self.X.rows(np.flatnonzero(own)), mix)
             for own, mix in zip(alive, np.eye(width), strict=True)
         ]
-        return Kinked(stack_rows(parts), self.knot[alive], self.below[alive], self.above[alive]), alive
+        return Kinks(stack_rows(parts), self.knot[alive], self.below[alive], self.above[alive]), alive
 
 
-def with_reach(directions: Array, shifts: Array, block: KinkedRows) -> KinkedRows:
-    """Half of the reach is the row's leverage, estimated from its products with a few whitened directions."""
+def with_leverage(directions: Array, shifts: Array, block: KnotRows) -> KnotRows:
+    """Half of it is the row's own, estimated from its products with a few whitened directions."""
     products = block.X.predict(directions)
     products += shifts[:, None]
-    return replace(block, reach=0.5 + 0.5 * block.weigh(np.einsum("ij,ij->j", products, products)))
+    return replace(block, leverage=0.5 + 0.5 * block.weigh(np.einsum("ij,ij->j", products, products)))
 
 
-def sample(rate: float, block: KinkedRows) -> KinkedRows:
-    """Rows drawn in proportion to their reach, so that rare columns are seen, and weighted to stand for all."""
-    chance = rate * block.reach
+def sample(rate: float, block: KnotRows) -> KnotRows:
+    """Rows drawn in proportion to their leverage, so that rare columns are seen, and weighted to stand for all."""
+    chance = rate * block.leverage
     rows = np.flatnonzero(np.random.default_rng(0).random(block.X.n) < chance)
     return block.some(rows, 1 / np.minimum(chance[rows], 1.0))

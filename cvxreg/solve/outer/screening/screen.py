@@ -14,11 +14,11 @@ import numpy as np
 from cvxreg.cones.checked import Unsolved
 from cvxreg.data.rows import Block
 from cvxreg.solve.engines.interior.engine import Cone
-from cvxreg.solve.engines.interior.pieces import Kinked, Pieces
-from cvxreg.solve.outer.screening.band import Band, Selection, Ties, join_selections, tied_kinks
-from cvxreg.solve.outer.screening.layout import Layout
-from cvxreg.solve.outer.screening.pilot import Survey, smooth
-from cvxreg.solve.outer.screening.rows import KinkedRows
+from cvxreg.solve.engines.interior.pieces import Kinks, Subproblem
+from cvxreg.solve.outer.screening.band import Band, Screened, Ties, join_screened, tied_kinks
+from cvxreg.solve.outer.screening.pilot import Summary, smooth
+from cvxreg.solve.outer.screening.rows import KnotRows
+from cvxreg.solve.outer.screening.unknowns import Unknowns
 from cvxreg.solve.records import Candidate, Points
 from cvxreg.support.arrays import Array
 from cvxreg.support.memory import ALWAYS_FITS, require_memory
@@ -47,16 +47,16 @@ class Outcome(NamedTuple):
 class Screen:
     """One point's problem, on whichever rows it is given."""
 
-    layout: Layout
+    unknowns: Unknowns
     engine: Cone
     point: Points
-    cuts: Kinked
+    cuts: Kinks
     """Constraints that involve the intercepts."""
     spread: float
 
-    def exact(self, rows: KinkedRows, linear: Array, z: Array) -> Outcome:
+    def exact(self, rows: KnotRows, linear: Array, z: Array) -> Outcome:
         """With every kink that is left."""
-        kinks, alive = rows.kinks(self.layout)
+        kinks, alive = rows.kinks(self.unknowns)
         count, steps = len(kinks.knot), kinks.above - kinks.below
         if not count:
             raise Unsolved("No rows lie near the fit")
@@ -64,58 +64,58 @@ class Screen:
         move = max(distances[count // 2], 1e-3 * distances[9 * count // 10], 1e-7 * self.spread)
         slopes = np.where(alive, 0.0, rows.below)
         if slopes.any():  # rows on which the loss is a straight line
-            linear = linear + self.layout.backward(rows.X, slopes)
+            linear = linear + self.unknowns.backward(rows.X, slopes)
         slope = float(steps.sum()) / len(alive) / 2
-        pieces = Pieces(Kinked.join([kinks, self.cuts]), linear, None, self.layout.scale, slope, move)
+        pieces = Subproblem(Kinks.join([kinks, self.cuts]), linear, None, self.unknowns.scale, slope, move)
         solution = self.engine.minimize(pieces, self.point, z, self.spread)
         slopes[alive] = solution.slopes[:count]
-        loss = rows.value(rows.residuals(self.layout, solution.z))
+        loss = rows.value(rows.residuals(self.unknowns, solution.z))
         return Outcome(solution.z, solution.candidate, loss, lambda: slopes, solution.slopes[count:])
 
     def _step(self, linear: Array, hessian: Array, z: Array, move: float) -> Array:
-        slope = float((hessian.diagonal() / self.layout.scale**2).max()) * move
-        pieces = Pieces(self.cuts, linear, hessian, self.layout.scale, slope, move)
+        slope = float((hessian.diagonal() / self.unknowns.scale**2).max()) * move
+        pieces = Subproblem(self.cuts, linear, hessian, self.unknowns.scale, slope, move)
         return self.engine.approach(pieces, self.point, z, self.spread)
 
-    def narrow(self, survey: Survey, rows: KinkedRows, linear: Array, z: Array) -> Outcome:
+    def narrow(self, summary: Summary, rows: KnotRows, linear: Array, z: Array) -> Outcome:
         """For rows in memory: on a narrow band around a close pilot."""
-        target, count = rows_to_keep(len(survey.gram)), int((rows.above > rows.below).sum()) // len(rows.knot)
+        target, count = rows_to_keep(len(summary.gram)), int((rows.above > rows.below).sum()) // len(rows.knot)
         if count < 2 * target:
             return self.exact(rows, linear, z)
-        z, width = smooth(rows, linear, self.layout, survey.gram, z, target, self._step)
+        z, width = smooth(rows, linear, self.unknowns, summary.gram, z, target, self._step)
         if width is None:
             return self.exact(rows, linear, z)
-        return self._settle(rows, count, linear, Band(self.layout, z, width, np.asarray), self.exact)
+        return self._settle(rows, count, linear, Band(self.unknowns, z, width, np.asarray), self.exact)
 
-    def wide(self, survey: Survey, drawn: KinkedRows, z: Array) -> Outcome:
+    def wide(self, summary: Summary, drawn: KnotRows, z: Array) -> Outcome:
         """For any number of rows: on a wide band around the fit to a sample. Two passes are usually enough."""
-        nothing, share = np.zeros(len(z)), min(4 * np.sqrt(len(survey.gram) / drawn.X.n), 1.0)
-        outcome = self.narrow(survey, drawn, nothing, z)
+        nothing, share = np.zeros(len(z)), min(4 * np.sqrt(len(summary.gram) / drawn.X.n), 1.0)
+        outcome = self.narrow(summary, drawn, nothing, z)
         z, ties = outcome.z, None
-        residuals = drawn.residuals(self.layout, z)
-        tied = tied_kinks(self.layout, z, drawn, residuals)
+        residuals = drawn.residuals(self.unknowns, z)
+        tied = tied_kinks(self.unknowns, z, drawn, residuals)
         if tied.sum() > 3 * len(z) + 0.1 * share * tied.size:
-            ties = Ties.of(self.layout, survey.gram, drawn, tied, outcome.slopes(), share / tied.mean())
-        distances = np.abs(residuals) / _standard_error(drawn.reach)
+            ties = Ties.of(self.unknowns, summary.gram, drawn, tied, outcome.slopes(), share / tied.mean())
+        distances = np.abs(residuals) / _standard_error(drawn.leverage)
         widths = [
             np.quantile(each[~own], share) if not own.all() else self.spread
             for each, own in zip(distances, tied, strict=True)
         ]
-        band = Band(self.layout, z, np.array(widths)[:, None], _standard_error, ties)
-        return self._settle(survey.rows, survey.count, nothing, band, partial(self.narrow, survey))
+        band = Band(self.unknowns, z, np.array(widths)[:, None], _standard_error, ties)
+        return self._settle(summary.rows, summary.count, nothing, band, partial(self.narrow, summary))
 
     def _settle(
-        self, rows: Any, count: int, linear: Array, band: Band, solve: Callable[[KinkedRows, Array, Array], Outcome]
+        self, rows: Any, count: int, linear: Array, band: Band, solve: Callable[[KnotRows, Array, Array], Outcome]
     ) -> Outcome:
         """Solve on the band of some `Rows`. A few rows on the wrong side join it, and many make it wider."""
         z = band.centre
         for attempt in range(MOST_ROUNDS):
             if attempt and not isinstance(rows, Block) and BYTES_PER_ENTRY * count * len(z) > ALWAYS_FITS:
                 require_memory(BYTES_PER_ENTRY * rows.total(band.count)[0], "Collecting the rows on or near the fit")
-            selection: Selection = rows.reduce(band.select, join_selections)
-            kept = int((selection.rows.above > selection.rows.below).sum()) // len(band.width)
+            screened: Screened = rows.reduce(band.select, join_screened)
+            kept = int((screened.rows.above > screened.rows.below).sum()) // len(band.width)
             try:
-                outcome = solve(selection.rows, linear + selection.linear, z)
+                outcome = solve(screened.rows, linear + screened.linear, z)
                 wrong, loss = rows.total(partial(band.check, outcome.z))
             except Unsolved:
                 if kept >= count or attempt >= 3:
@@ -131,12 +131,12 @@ class Screen:
         raise Unsolved("The screened rows did not settle")
 
 
-def _standard_error(reach: Array) -> Array:
-    """How much less sure than usual a sample's fit is at each row. A low reach may be chance, so it is ignored."""
-    return np.sqrt(np.maximum(reach, 1.0))
+def _standard_error(leverage: Array) -> Array:
+    """How much less sure than usual a sample's fit is at each row. A low leverage may be chance, so it is ignored."""
+    return np.sqrt(np.maximum(leverage, 1.0))
 
 
-def _all_slopes(rows: KinkedRows, band: Band, outcome: Outcome) -> Array:
+def _all_slopes(rows: KnotRows, band: Band, outcome: Outcome) -> Array:
     near, slopes = band.fixed_slopes(rows)
     slopes[:, near.any(0)] += outcome.slopes()
     return slopes

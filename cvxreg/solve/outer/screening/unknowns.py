@@ -20,7 +20,7 @@ def origin_of(problem: Problem) -> Array:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Unknowns:
     """The map from z to predictions. As in `Predictor.link`, only columns that are stored in full are centred."""
 
     predictor: Predictor
@@ -29,8 +29,8 @@ class Layout:
     column_scale: Array
 
     @classmethod
-    def of(cls, objective: Objective) -> "Layout":
-        """The layout for a loss over rows."""
+    def of(cls, objective: Objective) -> "Unknowns":
+        """Those of a loss over rows."""
         predictor, block = objective.predictor, objective.block
         full = block is not None and block.X.is_full
         centre = predictor.centre * full
