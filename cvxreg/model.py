@@ -17,9 +17,9 @@ from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
 from cvxreg.parts.specification import Specification
 from cvxreg.results import Fit, Path
 from cvxreg.solve.explain import explanation
-from cvxreg.solve.grid import lambda_grid, top_of_grid
+from cvxreg.solve.grid import top_of_grid
 from cvxreg.solve.loss_budget.path import solve_within
-from cvxreg.solve.path import budget_grid, solve_path
+from cvxreg.solve.path import budget_grid, solve_automatic, solve_path
 from cvxreg.solve.plan import READING_SOLVERS
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.run import points_at
@@ -93,9 +93,10 @@ class Model(Specification):
     ) -> Path:
         """Solve the model at each of `lams`, or each budget in `ts`, in the order given. Every point is checked.
 
-        With neither, `n_lams` values run from lambda_max down to `min_ratio` of it (1e-3, or 1e-2 if p > n); a model
-        with a budget and no penalty runs over the matching range of t. `budget` says which of several budgets moves.
-        Either form of a model takes either argument.
+        With neither, `n_lams` values run from lambda_max down to `min_ratio` of it. By default that is 1e-3, or
+        1e-2 if p > n, or as much less as it takes until little is left to gain. A model with a budget and no penalty
+        runs over the matching range of t. `budget` says which of several budgets moves. Either form of a model takes
+        either argument.
         """
         if lams is not None and ts is not None:
             raise InputError("Give lams or ts, not both: a path moves one of them.")
@@ -112,9 +113,10 @@ class Model(Specification):
             values = model._beside_loss_budget(dataset, lams, ts, budget, n_lams, min_ratio)
             return solve_within(model, dataset, budget, values, solver, _tolerance(tol))
         problem, restored = _problem(model, dataset, solver, many=True)
+        if budget is None and lams is None:
+            return restored(solve_automatic(problem, n_lams, min_ratio, solver, _tolerance(tol)))
         if budget is None:
-            grid = lambda_grid(problem, n_lams, min_ratio) if lams is None else _grid(lams, "lams", 0.0)
-            points = points_at(problem, grid)
+            points = points_at(problem, _grid(lams, "lams", 0.0))
         else:
             least = 0.0 if model.budgets[budget].penalty.nonnegative else -np.inf
             grid = budget_grid(problem, budget, n_lams, min_ratio) if ts is None else _grid(ts, "ts", least)

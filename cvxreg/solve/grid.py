@@ -209,7 +209,7 @@ def _close_in(problem: Problem, below: Probe, null: Probe) -> float:
 
 
 def lambda_grid(problem: Problem, count: int, ratio: float | None) -> Array:
-    """`count` values, evenly spaced in the logarithm, from the top down to `ratio` of it."""
+    """`count` values, evenly spaced in the logarithm, from the top down to `ratio` of it, or to the usual share."""
     top = top_of_grid(problem)
     if ratio is None:
         tall = problem.moments.count >= problem.data.columns.count
