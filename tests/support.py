@@ -28,6 +28,11 @@ def log_cosh(prediction, y):
     return cp.logistic(2 * (y - prediction)) - (y - prediction) - np.log(2)
 
 
+def unread_log_cosh(prediction, y):
+    """The same function, spelled so that only CVXPY can evaluate it."""
+    return cp.log_sum_exp(cp.vstack([y - prediction, prediction - y]), axis=0) - np.log(2)
+
+
 def log_cosh_derivatives(prediction, y):
     slope = np.tanh(prediction - y)
     return slope, 1 - slope**2

@@ -24,6 +24,8 @@ class Moments:
     squares: Array
     gram: Array | None
     """All centred cross-products, where they were asked for."""
+    lightest: float = 1.0
+    """The least positive weight of a row."""
 
     @property
     def constant(self) -> Array:
@@ -94,7 +96,7 @@ def _moments_about(block: Block, origin: Array | None, gram: bool) -> Moments:
         mean = X.correlate(w[None])[0] / weight
         squares = np.concatenate([X.squares(block.weight) - weight * mean**2, (weighted * Y).sum(1)])
     mean = np.concatenate([mean if origin is None else mean + origin, y_mean + first[:, 0]])
-    return Moments(X.n, weight, mean, squares, products)
+    return Moments(X.n, weight, mean, squares, products, float(w.min(initial=np.inf, where=w > 0)))
 
 
 @np.errstate(all="ignore")  # the caller reports moments that are not finite
@@ -110,4 +112,5 @@ def merge(parts: Sequence[Moments]) -> Moments:
     squares = sum((part.squares for part in parts), (apart * apart).sum(0))
     grams = [part.gram for part in parts if part.gram is not None]
     gram = sum(grams, apart.T @ apart) if len(grams) == len(parts) else None
-    return Moments(sum(part.count for part in parts), float(weights.sum()), parts[0].mean + move, squares, gram)
+    count, lightest = sum(part.count for part in parts), min(part.lightest for part in parts)
+    return Moments(count, float(weights.sum()), parts[0].mean + move, squares, gram, lightest)

@@ -14,6 +14,7 @@ from cvxreg.model import Model
 from cvxreg.parts.constraints import Bounds
 from cvxreg.results import Fit, Path
 from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import EPS
 
 TOLERANCE = 1e-5
 """How far from the curve a pair may lie, relatively. It admits values that were rounded to six digits."""
@@ -61,7 +62,7 @@ class Forms:
         """
         with suppress(CvxregError):
             null = self.penalized.replace(penalty=None, constraints=[Bounds(0, 0)]).fit(self.data)
-            return abs(null.loss_value) or 1.0
+            return abs(null.loss_value) if abs(null.loss_value) > EPS * np.abs(null.intercept).max() else 1.0
         return 0.0
 
     @cached_property

@@ -112,7 +112,8 @@ def _size(loss: Loss, width: float, block: Block) -> tuple[float, float, float]:
 @np.errstate(all="ignore")
 def _differences(loss: Loss, width: float, eta: Array, y: Array) -> tuple[Array, Array]:
     """The slope at each prediction, and the second difference over `width`, which is a triangular kernel."""
-    far_left, left, middle, right, far_right = (loss.value(eta + by * width, y) for by in (-1, -1e-4, 0, 1e-4, 1))
+    values = loss.on(y, compare=False).values
+    far_left, left, middle, right, far_right = (values(eta + by * width) for by in (-1, -1e-4, 0, 1e-4, 1))
     return (right - left) / (2e-4 * width), np.maximum(far_left + far_right - 2 * middle, 0) / width**2
 
 

@@ -9,10 +9,12 @@ from scipy.optimize.elementwise import bracket_minimum, find_minimum
 
 from cvxreg.cones.outline import PlaneSet
 from cvxreg.errors import InputError, UnboundedError
+from cvxreg.forms.form import FIXED
 from cvxreg.parts.constraints import Bounds
 from cvxreg.parts.penalties import Budget, Fixed
 from cvxreg.results import Fit
 from cvxreg.selection.freedom import fitted_data
+from cvxreg.solve.regularizer import Regularizer
 from cvxreg.support.arrays import Array
 from cvxreg.support.progress import Progress
 
@@ -117,10 +119,10 @@ class Plane:
         total = self._squares(moves) if loss.is_squares else self._profiled(moves)
         values = loss.finish(total * loss.row_weight(self.weights.sum()))[0]
         if fixed is not None:
-            evaluate, b = fixed.bind(self.data.columns).evaluator(self.held.shape), self.held.copy()
-            for place, point in enumerate(points):
-                b[self.places] = point
-                values[place] += evaluate(b * self.scale)
+            coefs = np.tile(self.held, (len(points), 1))
+            coefs[:, self.places] = points
+            fixed_only = Regularizer(self.held.shape, (fixed.bind(self.data.columns), None), (), None)
+            values += fixed_only.values(coefs * self.scale)[:, FIXED]
         return values
 
     def _squares(self, moves: Array) -> Array:
@@ -133,12 +135,11 @@ class Plane:
         if self.model.loss.compares_rows:
             loss = self.model.loss.on_weighted(self.y, self.weights)
             return np.array([loss.values(self.pair @ move + self.prediction) @ self.weights for move in moves])
-        unit = self._reach[0] * self.spread[0]
+        unit, values = self._reach[0] * self.spread[0], self.model.loss.on(self.y, compare=False).values
 
         def total(shift: Array, first: Array, second: Array) -> Array:
             moved = np.stack([first, second], -1) @ self.pair.T + self.prediction + unit * shift[..., None]
-            rows = self.model.loss.value(moved.ravel(), np.tile(self.y, shift.size))
-            return rows.reshape(moved.shape) @ self.weights
+            return np.apply_along_axis(values, -1, moved) @ self.weights
 
         totals = []
         batches = np.array_split(moves, min(len(moves), len(moves) * len(self.y) // BATCH_ENTRIES + 1))

@@ -47,7 +47,7 @@ class Folds:
                 self.sample = replace(sample, data=replace(sample.data, moments=merge(parts)))
             self.parts = parts
 
-    def scores(self, model: Any, scoring: Scoring, options: dict[str, Any]) -> tuple[Array, Array]:
+    def scores(self, model: Any, scoring: Scoring, options: dict[str, Any], path: Any) -> tuple[Array, Array]:
         """The score of each fold at each point of the path that `options` give, and each fold's total weight."""
         jobs = ((model, scoring, options, *self._sides(fold)) for fold in range(self.splits.count))
         results = in_parallel(_score_fold, self.sample, jobs, self.splits.count, self.n_jobs, "fold")
@@ -175,7 +175,8 @@ def _score_path(
 
 def _sums(scoring: Any, block: Block, etas: Array) -> tuple[Array, float]:
     least = 0.0 if scoring.least is None else scoring.least(block.y)
-    return np.array([block.weigh(scoring.per_row(eta, block.y) - least).sum() for eta in etas]), block.total_weight
+    per_row = scoring.per_row(block.y)
+    return np.array([block.weigh(per_row(eta) - least).sum() for eta in etas]), block.total_weight
 
 
 def _columns_of(sample: Sample, select: Select) -> Any:

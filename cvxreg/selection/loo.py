@@ -1,23 +1,25 @@
-"""Exact leave-one-out cross-validation of ridge regression."""
+"""Leave-one-out cross-validation without refitting: exact for ridge regression, and otherwise approximate."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cvxreg.data.counts import are_counts, whole_counts
+from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
 from cvxreg.model import Model
+from cvxreg.selection.counted import with_single_outcomes
+from cvxreg.selection.one_step import LEAST_ROOM, REFUSAL, predictions_without
 from cvxreg.selection.results import CrossValidation
 from cvxreg.selection.ridge import Spectrum, quadratic_forms, spectra
 from cvxreg.selection.sample import RawSample, Sample, observe
 from cvxreg.selection.scoring import Scoring, make_scoring
 from cvxreg.selection.tuning import tune
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, Matrix
 
-PURPOSE = "Exact leave-one-out"
-LEAST_ROOM = 1e-11
-"""One minus a row's leverage is rounding noise below this."""
+PURPOSE = "leave_one_out"
 
 
 def leave_one_out(
@@ -34,18 +36,21 @@ def leave_one_out(
     data: Any = None,
     **options: Any,
 ) -> CrossValidation:
-    """What `cross_validate` gives with one fold per row, for squared loss and a quadratic penalty, without refitting.
+    """What `cross_validate` gives with one fold per row, without refitting.
 
+    It is exact for squared loss with a quadratic penalty. For any other smooth loss or readable penalty it takes one
+    Newton step from the fit to all rows, with the same zeros and ties, and `notes` says that it is approximate.
     The scales of `standardize` and the bases of a formula, which do not depend on y, are learned once from all rows.
-    `scoring` must be a mean over rows: a loss, "mse" or "mae". With `frequency_weights`, one of a row's observations
-    is left out at a time. Other `options` are those of `Model.path`.
+    `scoring` must be a mean over rows: a loss, "deviance", "mse", "mae" or "misclassification". With
+    `frequency_weights`, one of a row's observations is left out at a time. Other `options` are those of `Model.path`.
     """
     sample = observe(model, X, y, sample_weight, offset, data)
-    if not isinstance(model, Model) or "ts" in options or quadratic_forms(model, sample.data) is None:
-        raise InputError(
-            f"leave_one_out needs squared loss, a quadratic penalty over lambda and no constraint, not {model!r}. "
-            "Use cross_validate, whose cv may be the number of rows."
-        )
+    if not isinstance(model, Model):
+        raise InputError(REFUSAL.format(f"{model!r} is more than one convex fit to given columns"))
+    if model.loss.compares_rows or any(getattr(each, "order", None) for each in model.constraints):
+        raise InputError(REFUSAL.format(f"{model!r} does not treat the rows one by one"))
+    if are_counts(frequency_weights) and sample_weight is not None:
+        sample = with_single_outcomes(sample)
     score = make_scoring(scoring, model.loss, None, sample.data.outputs)
     if score.per_row is None:
         raise InputError(f'scoring={score.name} cannot score a single row. Use a loss, "mse" or "mae".')
@@ -61,34 +66,54 @@ class _OneRow:
     n_folds: int
     learned: bool
     counted: bool
+    approximate: bool = False
 
-    def scores(self, model: Any, scoring: Scoring, options: dict[str, Any]) -> tuple[Array, Array]:
+    def scores(self, model: Any, scoring: Scoring, options: dict[str, Any], path: Any) -> tuple[Array, Array]:
         data = self.sample.data
         everything = data.rows.collect(PURPOSE)
-        block, forms = everything.weighted_only(), quadratic_forms(model, data)
-        assert forms is not None and scoring.per_row is not None
-        weight = block.weight_or_ones
-        target = block.offset_removed().y.reshape(block.X.n, -1)
-        model = model if data.intercept else model.replace(intercept=False)
-        target = target - model.intercept * np.average(target, 0, weight)
-        scores = []
-        for spectrum, mu in spectra(model, block, forms, options["lams"]):
-            errors, room = _errors(spectrum, mu, target, weight, np.ones_like(weight) if self.counted else weight)
-            if not room.all():
-                place = room.argmin() if everything.weight is None else np.flatnonzero(everything.weight)[room.argmin()]
-                raise InputError(
-                    f"Row {place} alone determines a coefficient, so the other rows cannot predict it. "
-                    "Penalize every column, with lambda above 0, or drop that row."
+        block, forms = everything.weighted_only(), quadratic_forms(model, data) if "lams" in options else None
+        weight, out = block.weight_or_ones, np.ones(block.X.n) if self.counted else block.weight_or_ones
+        if forms is None:
+            self.approximate = True
+            etas = predictions_without(list(path or model.path(data, **options)), data, block, out)
+        else:
+            model = model if data.intercept else model.replace(intercept=False)
+            etas = _exact(model, block, forms, options["lams"], out)
+        assert scoring.per_row is not None
+        per_row, least = scoring.per_row(block.y), 0.0 if scoring.least is None else scoring.least(block.y)
+        scores, always = [], np.ones(block.X.n, bool)
+        with np.errstate(all="ignore"):
+            for eta in etas:
+                alone = np.isnan(eta).reshape(len(eta), -1).any(1)
+                scores.append(
+                    np.where(
+                        alone, np.inf, np.nan_to_num(scoring.finish(per_row(eta) - least), nan=np.inf, posinf=np.inf)
+                    )
                 )
-            scores.append(scoring.finish(scoring.per_row(block.y - errors.reshape(block.y.shape), block.y)))
+                always &= alone
+        if always.any() and path is not None:
+            place = always.argmax() if everything.weight is None else np.flatnonzero(everything.weight)[always.argmax()]
+            raise InputError(
+                f"Row {place} alone determines a coefficient, so the other rows cannot predict it. "
+                "Penalize every column, with a larger lambda, or drop that row."
+            )
         return np.transpose(scores), weight
 
     def notes(self) -> list[str]:
-        return ["The columns' scales and bases were learned from all rows."] * self.learned
+        step = "The scores are approximate: each row's fit is one Newton step from the fit to all rows."
+        return [step] * self.approximate + ["The columns' scales and bases were learned from all rows."] * self.learned
 
 
-def _errors(spectrum: Spectrum, mu: float, target: Array, weight: Array, out: Array) -> tuple[Array, Array]:
-    """Each row's residual over one minus its leverage; and that divisor, or 0 where it is lost in rounding.
+def _exact(model: Model, block: Block, forms: list[Matrix], lams: Array, out: Array) -> Iterator[Array]:
+    """For each lambda, each row's prediction without it, or NaN if the others cannot give one."""
+    weight, target = block.weight_or_ones, block.offset_removed().y.reshape(block.X.n, -1)
+    target = target - model.intercept * np.average(target, 0, weight)
+    for spectrum, mu in spectra(model, block, forms, lams):
+        yield block.y - _errors(spectrum, mu, target, weight, out).reshape(block.y.shape)
+
+
+def _errors(spectrum: Spectrum, mu: float, target: Array, weight: Array, out: Array) -> Array:
+    """Each row's residual over one minus its leverage, or NaN where that is lost in rounding.
 
     `out` is how much of each row's weight is left out. The loss is a mean, so that changes the penalty's relative
     strength: each row has its own mu.
@@ -105,4 +130,4 @@ def _errors(spectrum: Spectrum, mu: float, target: Array, weight: Array, out: Ar
     else:
         room *= np.einsum("ij,ij->i", U, U) > LEAST_ROOM
     room = (1 - out / weight) + out / weight * room
-    return residual / root / np.where(room > 0, room, 1.0)[:, None], room
+    return residual / root / np.where(room > 0, room, np.nan)[:, None]

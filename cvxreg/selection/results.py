@@ -1,8 +1,9 @@
 """What cross-validation returns."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -140,6 +141,8 @@ class Comparison(Displayed):
     """Several models, cross-validated on the same folds. `comparison[name]` is one's `CrossValidation`."""
 
     results: Mapping[Hashable, CrossValidation]
+    grid: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """The values of each argument, if the models were made from a grid. The last varies fastest in `results`."""
 
     def __getitem__(self, name: Hashable) -> CrossValidation:
         return self.results[name]
@@ -155,18 +158,38 @@ class Comparison(Displayed):
         return self[self.best_name]
 
     @property
+    def best_params(self) -> dict[str, Any]:
+        """The point of the grid that made the best model."""
+        return self._points()[list(self.results).index(self.best_name)] if self.grid else {}
+
+    def _points(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values())]
+
+    @property
     def fit(self) -> Any:
         """The best model's `Fit`."""
         return self.best.fit
 
+    def _row(self, each: CrossValidation) -> dict[str, float]:
+        best, at = self.best, each.index_min
+        own = {"lam_min": each.lam_min, "mean": float(each.mean[at]), "se": float(each.se[at])}
+        apart = each.scores[:, at] - best.scores[:, best.index_min]
+        gap = float(each.mean[at] - best.mean[best.index_min])
+        return own | {"difference": gap, "se_difference": float(each.standard_error(apart))}
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a row for each model: its name or point of the grid, and its best score."""
+        import pandas as pd
+
+        scores = pd.DataFrame(
+            self._row(each) | {"n_nonzero": each.path.n_nonzero[each.index_min]} for each in self.results.values()
+        )
+        names = pd.DataFrame(self._points() if self.grid else {"model": list(self.results)})
+        return names.rename(columns={name: f"{name} (grid)" for name in scores}).join(scores)
+
     def summary(self) -> Table:
         """Each model at its best point, and its distance from the best model."""
-        best, rows = self.best, []
-        for name, each in self.results.items():
-            at = each.index_min
-            apart = each.scores[:, at] - best.scores[:, best.index_min]
-            gap = float(each.mean[at] - best.mean[best.index_min]), float(each.standard_error(apart))
-            rows.append([str(name), each.lam_min, float(each.mean[at]), float(each.se[at]), *gap])
+        best, rows = self.best, [[str(name), *self._row(each).values()] for name, each in self.results.items()]
         facts = [
             ("best", f"{self.best_name}: {best.model!r}"),
             ("folds", best.n_folds),

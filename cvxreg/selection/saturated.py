@@ -23,10 +23,10 @@ def saturated_loss(loss: Loss, y: Array) -> Array:
 
 def _search(loss: Loss, y: Array) -> Array:
     """A compass search on all rows at once, whose step doubles after a gain. It needs no derivatives."""
-    rows = np.arange(len(y))
+    rows, known = np.arange(len(y)), loss.on(y, compare=False)
 
     def values(*points: Array) -> Array:
-        found = np.array([loss.value(point, y) for point in points])
+        found = np.array([known.values(point) for point in points])
         return np.where(np.isnan(found), np.inf, found)
 
     starts = np.array([y, np.zeros(len(y)), np.ones(len(y))])

@@ -17,16 +17,18 @@ from cvxreg.selection.saturated import saturated_loss
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array, by_row
 
+RowScore = Callable[[Array], Array]
+
 
 @dataclass(frozen=True)
 class Scoring:
-    """Either a weighted mean of `per_row(eta, y)`, which streams, or `whole(fit, X, eta, y, weights)` of a fold.
+    """Either a weighted mean of `per_row(y)(eta)`, which streams, or `whole(fit, X, eta, y, weights)` of a fold.
 
     eta is the linear predictor, and y is encoded for the model's loss.
     """
 
     name: str
-    per_row: Callable[[Array, Array], Array] | None = None
+    per_row: Callable[[Array], RowScore] | None = None
     finish: Callable[[Array], Array] = np.asarray
     whole: Callable[[Fit, Any, Array, Array, Array | None], float] | None = None
     is_squares: bool = False
@@ -61,35 +63,47 @@ def _by_loss(scoring: Loss, loss: Loss, classes: Array | None, outputs: tuple[in
         name = "half the mean deviance" + ("" if type(scoring) is type(loss) else f" of {scoring.averaged()!r}")
     alike = type(scoring) is type(loss) and scoring.outputs(np.zeros((1, *outputs))) == outputs
     if scoring is loss or alike or (scoring.is_squares and loss.is_squares):
-        return Scoring(name, scoring.value, finish, is_squares=scoring.is_squares, least=least)
+        return Scoring(name, partial(_values, scoring), finish, is_squares=scoring.is_squares, least=least)
     if scoring.classifies != loss.classifies or outputs or scoring.outputs(np.zeros(1)):
         raise InputError(f"scoring={scoring!r} cannot score the predictions of {loss!r}. Leave scoring out.")
     if classes is not None:
-        return Scoring(
-            name, lambda eta, y: scoring.value(eta, scoring.encode(classes[class_index(y)], classes)), finish
-        )
+        return Scoring(name, lambda y: _values(scoring, scoring.encode(classes[class_index(y)], classes)), finish)
     if loss.classifies:
-        failure, success = scoring.encode(np.arange(2), np.arange(2))
-        each = lambda eta, outcome: scoring.value(eta, np.full(len(eta), outcome))
-        return Scoring(name, lambda eta, y: y * each(eta, success) + (1 - y) * each(eta, failure), finish)
+        return Scoring(name, partial(_of_proportions, scoring), finish)
     mean = loss.mean if scoring.of_residual else np.asarray
-    return Scoring(name, lambda eta, y: scoring.value(mean(eta), y), finish, least=least)
+    return Scoring(name, partial(_of_means, scoring, mean), finish, least=least)
+
+
+def _values(loss: Loss, y: Array) -> RowScore:
+    return loss.on(y, compare=False).values
+
+
+def _of_means(loss: Loss, mean: RowScore, y: Array) -> RowScore:
+    values = _values(loss, y)
+    return lambda eta: values(mean(eta))
+
+
+def _of_proportions(loss: Loss, y: Array) -> RowScore:
+    failure, success = (_values(loss, np.full(len(y), each)) for each in loss.encode(np.arange(2), np.arange(2)))
+    return lambda eta: y * success(eta) + (1 - y) * failure(eta)
 
 
 def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
     if name in ("mse", "deviance") and loss.is_squares:
-        return Scoring(name, loss.value, lambda mean: 2 * mean, is_squares=True)
+        return Scoring(name, partial(_values, loss), lambda mean: 2 * mean, is_squares=True)
     if name == "deviance":
         # As in glmnet, this is twice the loss in excess of the saturated model's, whatever the loss's multiple.
-        return Scoring("mean deviance", loss.value, lambda mean: 2 * mean, least=partial(saturated_loss, loss))
+        return Scoring(
+            "mean deviance", partial(_values, loss), lambda mean: 2 * mean, least=partial(saturated_loss, loss)
+        )
     if name in ("mse", "mae"):
-        return Scoring(name, partial(_error, loss, 2 if name == "mse" else 1))
+        return Scoring(name, lambda y: partial(_error, loss, 2 if name == "mse" else 1, y))
     if name == "misclassification":
         if not loss.classifies:
             raise InputError(f'scoring="misclassification" needs a classification loss, not {loss!r}.')
         if classes is None:
-            return Scoring(name, lambda eta, y: np.where(eta > 0, 1 - y, y))
-        return Scoring(name, lambda eta, y: (class_index(eta) != class_index(y)).astype(float))
+            return Scoring(name, lambda y: lambda eta: np.where(eta > 0, 1 - y, y))
+        return Scoring(name, lambda y: lambda eta: (class_index(eta) != class_index(y)).astype(float))
     from sklearn.metrics import get_scorer, get_scorer_names
 
     known = {"auc": "roc_auc"}.get(name, name)
@@ -101,7 +115,7 @@ def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
     return _by_scorer(name, get_scorer(known))
 
 
-def _error(loss: Loss, power: int, eta: Array, y: Array) -> Array:
+def _error(loss: Loss, power: int, y: Array, eta: Array) -> Array:
     each = np.abs(loss.mean(eta) - (y if y.ndim == eta.ndim else by_row(y, eta))) ** power
     return each.reshape(len(y), -1).sum(1)
 

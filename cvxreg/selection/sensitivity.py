@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack, solve_triangular
 
 from cvxreg.data.dataset import Dataset
+from cvxreg.data.design import Design
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block, Rows
 from cvxreg.errors import InputError
@@ -85,12 +86,19 @@ class Sensitivity:
     columns: Array
     origin: Array
     directions: Any
+    hessian: Array | None
+    """The loss's in those intercepts and coefficients themselves."""
     loss: Array
     penalty: Array
     interpolated: int
     """How many more directions the rows that lie on a knot of the loss hold still."""
     scale: Array
     """The size of each direction, against which a pivot counts as rounding."""
+
+    def centred(self, X: Design) -> Design:
+        """Its columns of X, less their origin."""
+        X, origin = X.columns(self.columns), np.nan_to_num(self.origin)
+        return X.shifted(origin) if origin.any() else X
 
     def factor(self) -> tuple[Array, Array, Array]:
         """The independent directions, their sizes, and the Cholesky factor of the whole Hessian in those units."""
@@ -149,21 +157,23 @@ def _block_hessians(
     X, width = block.X.columns(columns), prod(coef.shape[1:])
     X = X.shifted(origin) if origin.any() else X
     if loss.is_squares:
-        return (_cross(X, block.weight_or_ones, width),)
+        return (cross_products(X, block.weight_or_ones, width),)
     eta, known = block.linear_predictor(coef, intercept), known or loss.on(block.y, compare=False)
     if loss.compares_rows:
         return (np.pad(loss.on_weighted(block.y, block.weight_or_ones).jet(eta)[2].between(X), (1, 0)),)
     if known.kind == SMOOTH:
-        return (_cross(X, block.weigh(known.jet(eta)[2]), width),)
+        return (cross_products(X, block.weigh(known.jet(eta)[2]), width),)
     assert isinstance(known, Curves)
     u = eta.ravel() + known.offset
     noise = INTERPOLATED * spread + 1e3 * EPS * (np.abs(known.offset) + np.abs(intercept).max())
     second = known.table.face(u, 0 * u, noise + 0 * u).across + (total_jet(known.smooth, u)[2] if known.smooth else 0)
     held = (second == np.inf).reshape(eta.shape)
-    return _cross(X, block.weigh(np.where(held, 0.0, second.reshape(eta.shape))), width), _cross(X, 1.0 * held, width)
+    return cross_products(X, block.weigh(np.where(held, 0.0, second.reshape(eta.shape))), width), cross_products(
+        X, 1.0 * held, width
+    )
 
 
-def _cross(X: Any, second: Array, width: int) -> Array:
+def cross_products(X: Any, second: Array, width: int) -> Array:
     """The cross-products of a column of ones and X, given a weight for each row, output or pair of outputs."""
     products = np.zeros((X.p + 1, width, X.p + 1, width))
     for k, m in np.ndindex(width, width):
@@ -194,7 +204,7 @@ def _along(fit: Fit, moves: Moves, columns: Array, origin: Array, hessian: Array
         N, interpolated = N if H.any() else N[:, :0], len(G) - N.shape[1]
         directions, H, P = directions @ N, N.T @ H @ N, N.T @ P @ N
     scale = np.ones(len(H)) if moves.rows.shape[0] and G is None else _scale(H + P)
-    return Sensitivity(columns, origin, directions, H, P, interpolated, scale)
+    return Sensitivity(columns, origin, directions, hessian, H, P, interpolated, scale)
 
 
 def _scale(matrix: Array) -> Array:

@@ -28,7 +28,8 @@ class HeldOut(Protocol):
     sample: Sample
     n_folds: int
 
-    def scores(self, model: Any, scoring: Scoring, options: dict[str, Any]) -> tuple[Array, Array]: ...
+    def scores(self, model: Any, scoring: Scoring, options: dict[str, Any], path: Any) -> tuple[Array, Array]:
+        """Each fold's scores and weight. `path` is what `options` give on all rows, or None if not yet known."""
 
     def notes(self) -> list[str]: ...
 
@@ -50,11 +51,11 @@ def tune(
     def path_on(grid: Array) -> Any:
         return moving.path(**everything, **settings, **{f"{over}s": grid})
 
-    def scores_on(grid: Array) -> tuple[Array, Array]:
-        return held.scores(moving, scoring, settings | {f"{over}s": grid})
+    def scores_on(grid: Array, known: Any = None) -> tuple[Array, Array]:
+        return held.scores(moving, scoring, settings | {f"{over}s": grid}, known)
 
     described = scoring.name, scoring.greater_is_better, over, held.n_folds
-    scores, weights = scores_on(getattr(path, f"{over}s"))
+    scores, weights = scores_on(getattr(path, f"{over}s"), path)
     curve = Curve(path, scores, weights, *described)
     if "lams" in options or "ts" in options:
         at_end = len(curve.grid) > 2 and curve.grid[curve.index_min] in (curve.grid.min() or None, curve.grid.max())
@@ -62,7 +63,7 @@ def tune(
     else:
         curve, notes = _extend(curve, scores_on, path_on)
     if lost := np.isinf(curve.mean).sum():
-        notes.append(f"At {lost} points some fold has no finite score, as when its classes are separated.")
+        notes.append(f"At {lost} points some fold has no finite score, as when it is separated or interpolated.")
     fit = None
     if refit:
         index, chosen = curve.index_min if refit == "min" else curve.index_1se, model

@@ -14,6 +14,7 @@ from cvxreg.selection.results import Comparison, CrossValidation
 from cvxreg.selection.sample import aligned_groups, generator, observe
 from cvxreg.selection.scoring import Scoring, make_scoring
 from cvxreg.selection.splits import Splits, make_splits
+from cvxreg.selection.strengths import axes_of, models_on
 from cvxreg.selection.tuning import tune
 from cvxreg.support.arguments import brief, whole_number
 
@@ -58,6 +59,7 @@ def compare_models(
     X: Any,
     y: Any = None,
     *,
+    grid: Any = None,
     cv: Any = 10,
     scoring: Any = None,
     refit: str | None = "min",
@@ -72,10 +74,15 @@ def compare_models(
 ) -> Comparison:
     """Cross-validate a list or dict of models on the same folds. The arguments are those of `cross_validate`.
 
-    Models with different losses need a `scoring`. A model with nothing to tune is scored as it stands.
+    With `grid`, a dict from argument names to their values, `models` is a function that makes a model from each
+    combination: `compare_models(elastic_net, X, y, grid={"l1_ratio": [0.1, 0.5, 1]})`. Lambda is tuned for each, unless
+    the grid names "lam" or "t". Models with different losses need a `scoring`. One with nothing to tune is scored as it
+    stands.
     """
+    axes = {} if grid is None else axes_of(grid)
+    models = models if grid is None else models_on(models, axes)
     if not isinstance(models, Mapping) and (isinstance(models, str) or not hasattr(models, "__iter__")):
-        raise InputError(f"models must be a list or dict of models, not {brief(models)}.")
+        raise InputError(f"models must be a list or dict of models, or a function with grid=, not {brief(models)}.")
     named = dict(models if isinstance(models, Mapping) else enumerate(models))
     if not named:
         raise InputError("models is empty. Give at least one model.")
@@ -102,7 +109,18 @@ def compare_models(
         studies[name] = shared[kind], make_scoring(scoring, model.loss, seen.classes, seen.outputs)
     if scoring is None and len({_identity(model.loss) for model in named.values()}) > 1:
         raise InputError('The models have different losses, which cannot be compared. Give a scoring, such as "mse".')
-    return Comparison({name: tune(model, *studies[name], refit, options, counted) for name, model in named.items()})
+    results = {
+        name: tune(model, *studies[name], refit, _own_point(model, axes) | options, counted)
+        for name, model in named.items()
+    }
+    return Comparison(results, axes)
+
+
+def _own_point(model: Any, axes: Mapping[str, Any]) -> dict[str, Any]:
+    """A grid that sets lambda or the budget leaves none to tune."""
+    if "t" in axes and len(budgets := getattr(model, "budgets", ())) == 1:
+        return {"ts": [budgets[0].t]}
+    return {"lams": [model.lam]} if "lam" in axes else {}
 
 
 def _identity(loss: Loss) -> Hashable:

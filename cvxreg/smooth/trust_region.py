@@ -11,12 +11,14 @@ from cvxreg.data.design import Dense
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
 from cvxreg.errors import SolverError
+from cvxreg.forms.loss import RowLoss
 from cvxreg.inference.deferred import with_inference
 from cvxreg.model import Model
 from cvxreg.parts.constraints import Bounds
 from cvxreg.results import Fit
 from cvxreg.smooth.curves import Curve, sizes
-from cvxreg.smooth.terms import LossScale, loss_scale, loss_term
+from cvxreg.smooth.terms import LossScale, loss_scale
+from cvxreg.solve.regularizer import Regularizer
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
 from cvxreg.support.tolerances import EPS
@@ -58,6 +60,22 @@ class Search:
         """The sizes in which the radius and the objective are judged."""
         return loss_scale(self.model.loss, self.block.weighted_only())
 
+    @cached_property
+    def shares(self) -> Array:
+        """What each row's loss counts for."""
+        return self.weight * self.model.loss.row_weight(self.weight.sum())
+
+    @cached_property
+    def rows(self) -> RowLoss:
+        """The rows' loss, read once for all steps."""
+        return self.model.loss.on_weighted(self.block.y, self.weight)
+
+    @cached_property
+    def penalties(self) -> Regularizer:
+        """The penalties, likewise."""
+        terms = tuple(term and term.bind(self.data.columns) for term in self.model.terms[::-1])
+        return Regularizer((self.data.columns.count,), terms, (), None)
+
     def objective(self, coef: Array, intercept: float) -> float:
         """The true objective, or infinity where f is not finite."""
         model, block, count = self.model, self.block, len(self.start)
@@ -65,9 +83,8 @@ class Search:
         if not np.isfinite(eta).all():
             return np.inf
         with np.errstate(all="ignore"):
-            value = loss_term(model.loss, eta, block.y, self.weight)
-        for strength, term in zip((model.lam, 1.0), model.terms, strict=True):
-            value += 0.0 if term is None else strength * term.bind(self.data.columns).evaluator(coef.shape)(coef)
+            value = float(model.loss.finish(self.shares @ self.rows.values(eta))[0])
+        value += self.penalties.values(coef[None])[0] @ [1.0, model.lam]
         return value if np.isfinite(value) else np.inf
 
     def linearized(self, b: Array) -> Block:

@@ -41,7 +41,7 @@ def _trace(problem: Problem, found: Solution, face: Face) -> float:
     """Hutchinson's estimate of the trace of H (H + P)^-1. Conjugate gradients approach each term from below."""
     objective, block = problem.objective, problem.objective.rows.collect("")
     predictor, n = objective.predictor, block.X.n
-    if objective.kind == SMOOTH:
+    if objective.kind == SMOOTH and not objective.loss.compares_rows:
         second = objective.expand(found.coefs[0], found.intercepts[0], 0.0)[1].second
         second = second.diagonal if second.ndim == 3 else second
     else:

@@ -7,7 +7,6 @@ it is enough that the fit spends half their degrees of freedom.
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from operator import attrgetter
 
 import numpy as np
 
@@ -83,10 +82,7 @@ class Gains:
     def observations(self) -> float:
         """The lightest row counts once, so that neither the weights' scale nor merging repeated rows matters."""
         moments = self.problem.moments
-        if moments.weight == moments.count:
-            return moments.count
-        lightest = min(each.min(initial=np.inf) for each in self.problem.rows.map(attrgetter("weight_or_ones")))
-        return min(moments.weight / lightest, MOST_REPEATS * moments.count)
+        return min(moments.weight / moments.lightest, MOST_REPEATS * moments.count)
 
     @cached_property
     def distinct_rows(self) -> int:

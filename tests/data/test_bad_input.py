@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 import cvxreg as cr
 from cvxreg.data.dataset import prepare
-from tests.support import LOSSES, log_cosh, log_cosh_derivatives, make_data
+from tests.support import LOSSES, make_data, unread_log_cosh
 
 X, Y = make_data()
 NAMES = list("abcdef")
@@ -186,7 +186,7 @@ def test_contradictory_constraints(loss, constraints):
 def test_a_problem_too_large_for_its_route_is_refused_with_its_memory(monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1e8))
     with pytest.raises(cr.InputError, match=r"estimated \d.* GB"):
-        cr.lasso(0.1, loss=LOSSES["custom"]).fit(*make_data(n=100_000, p=30))
+        cr.lasso(0.1, loss=cr.CustomLoss(unread_log_cosh)).fit(*make_data(n=100_000, p=30))
 
 
 def test_ctrl_c_stops_a_path_at_once():
@@ -201,7 +201,7 @@ def test_ctrl_c_stops_a_path_at_once():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            cr.lasso(loss=cr.CustomLoss(log_cosh, interrupting)).path(X, Y)
+            cr.lasso(loss=cr.CustomLoss(unread_log_cosh, interrupting)).path(X, Y)
     finally:
         signal.signal(signal.SIGINT, previous)
     assert len(calls) == 20

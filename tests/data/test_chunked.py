@@ -17,7 +17,7 @@ import cvxreg as cr
 from cvxreg.data.dataset import prepare
 from cvxreg.data.streaming import chunks
 from tests.chunked_support import NAMES, UNEVEN, N, assert_same, counted, extras, frame_of, lazy, lazy_frame
-from tests.support import LOSSES, P, assert_matches_declaration, make_data
+from tests.support import LOSSES, P, assert_matches_declaration, make_data, unread_log_cosh
 
 SMOOTH = ["squared", "sqrt", "logistic", "multinomial", "poisson", "huber", "expectile", "custom smooth"]
 
@@ -270,7 +270,7 @@ def test_what_would_collect_the_rows_is_refused():
     X, y = make_data(cr.LogisticLoss(), N)
     for call in (
         cr.lasso(0.1).to_cvxpy,
-        cr.Model(LOSSES["custom"], cr.L1()).fit,
+        cr.Model(cr.CustomLoss(unread_log_cosh), cr.L1()).fit,
         partial(cr.Model(cr.LogisticLoss(), cr.L1()).fit, solver="CLARABEL"),
         partial(cr.Model(cr.LogisticLoss()).fit, solver="CLARABEL"),
     ):

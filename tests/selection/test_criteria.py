@@ -154,7 +154,5 @@ def test_leave_one_out_matches_ridge_cv():
     ours = cr.leave_one_out(cr.ridge(), X, Y, n_lams=10, scoring="mse")
     theirs = RidgeCV(2 * 49 * ours.lams, store_cv_results=True).fit(X, Y)
     assert_allclose(ours.scores, theirs.cv_results_.sum(1), rtol=1e-7)
-    with pytest.raises(cr.InputError, match="quadratic penalty"):
-        cr.leave_one_out(cr.lasso(), X, y)
     with pytest.raises(cr.InputError, match="Row 3 alone"):
         cr.leave_one_out(cr.ols(), np.column_stack([X, np.arange(50) == 3]), y)

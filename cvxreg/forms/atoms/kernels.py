@@ -44,7 +44,8 @@ def table_nearest(
                 bend += s * min(terms[role, 2, row, a], terms[role, 2, row, b])
             held = left < 0 or right == pieces or high - low > SAME * (abs(high) + abs(low))
             low, high = -inf if left < 0 else low, inf if right == pieces else high
-            result[point, i] = nan if right < 0 or left == pieces else min(max(y[point, i], low), high)
+            outside = right < 0 or left == pieces or edges[row, 0] > edges[row, pieces]
+            result[point, i] = nan if outside else min(max(y[point, i], low), high)
             across[point, i] = inf if held else bend
 
 
