@@ -1,6 +1,7 @@
 """`Model`: a declared problem, and what can be done with it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,8 @@ from cvxreg.parts.between import solve_between
 from cvxreg.parts.budgeted import with_budget
 from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
-from cvxreg.parts.specification import Specification
+from cvxreg.parts.orthonormal import Orthonormal, without_groups
+from cvxreg.parts.specification import GROUPS, Specification
 from cvxreg.results import Fit, Path
 from cvxreg.solve.explain import explanation
 from cvxreg.solve.grid import top_of_grid
@@ -34,7 +36,8 @@ class Model(Specification):
 
     A model is immutable and holds no data. The intercept b0 is never penalized. With `standardize`, penalties and
     budgets act on each coefficient times its column's weighted standard deviation; other constraints and the
-    reported coefficients stay in the original units.
+    reported coefficients stay in the original units. `standardize="groups"` also makes the columns of each of the
+    penalty's groups orthonormal, so that a factor's coding changes nothing.
 
     With `loss=None` the objective is the penalty alone. A budget `loss <= eps` among the constraints then ties it to
     the data, as in basis pursuit.
@@ -67,6 +70,10 @@ class Model(Specification):
         counted, unshared = are_counts(frequency_weights), object()
         lent = lend(unshared, X, y, sample_weight, offset)
         model, dataset = self._meet(X, y, sample_weight, offset, data)
+        if model.standardize == GROUPS:
+            inner = Orthonormal.of(model, dataset)
+            fit = inner.restored(inner.model.fit(replace(inner.data, wants_errors=False), solver=solver, tol=tol))
+            return with_inference(fit, dataset, inner.moments, counted, lent)
         if orders_curves(model.constraints, dataset):
             return solve_between(model, dataset, partial(Model.fit, solver=solver, tol=tol))
         if model.loss_budget is not None:
@@ -106,8 +113,11 @@ class Model(Specification):
         model, budget = self.moving_form(lams, ts, budget)
         model, dataset = model._meet(X, y, sample_weight, offset, data)
         _require_room(dataset, n_lams if lams is ts is None else np.size(ts if lams is None else lams))
+        options = {"lams": lams, "ts": ts, "n_lams": n_lams, "min_ratio": min_ratio, "solver": solver, "tol": tol}
+        if model.standardize == GROUPS:
+            inner = Orthonormal.of(model, dataset)
+            return inner.restored(inner.model.path(inner.data, budget=budget, **options))
         if orders_curves(model.constraints, dataset):
-            options = {"lams": lams, "ts": ts, "n_lams": n_lams, "min_ratio": min_ratio, "solver": solver, "tol": tol}
             return solve_between(model, dataset, partial(Model.path, budget=budget, **options))
         if model.loss_budget is not None:
             values = model._beside_loss_budget(dataset, lams, ts, budget, n_lams, min_ratio)
@@ -174,7 +184,8 @@ class Model(Specification):
         self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, data: Any = None
     ) -> Declaration:
         """The model as a plain, unreduced `cvxpy.Problem`, with its variables and parameters."""
-        return declare(*self._meet(X, y, sample_weight, offset, data))
+        model, dataset = self._meet(X, y, sample_weight, offset, data)
+        return declare(Orthonormal.of(model, dataset).explicit if model.standardize == GROUPS else model, dataset)
 
     def _meet(self, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> tuple["Model", Dataset]:
         """The validated data, and this model without its intercept if a formula removes it."""
@@ -185,6 +196,7 @@ class Model(Specification):
 
 def _problem(model: Model, data: Dataset, solver: str, *, many: bool) -> tuple[Problem, Callable[[Path], Path]]:
     """The problem to solve, and what turns its path into the model's."""
+    model, data = without_groups(model, data)
     reads = solver in READING_SOLVERS
     inner, restored = with_budget(model, data) if reads and model.constraints else (model, lambda path: path)
     return set_up(inner, data, many=many, reads=reads), restored

@@ -16,6 +16,9 @@ from cvxreg.parts.penalties.algebra import Fixed, add_up
 from cvxreg.parts.penalties.base import Budget, Penalty
 from cvxreg.support.arguments import brief, number
 
+GROUPS = "groups"
+"""The value of `standardize` that makes each group's columns orthonormal."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Specification(Part):
@@ -28,7 +31,7 @@ class Specification(Part):
     lam: float = 1.0
     constraints: Any = ()
     intercept: bool = True
-    standardize: bool = False
+    standardize: bool | str = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.loss, Loss | None):
@@ -51,9 +54,11 @@ class Specification(Part):
         for each in constraints:
             if isinstance(each, Constraint):
                 each.require_fit_for(self.loss)
-        for name in ("intercept", "standardize"):
-            if not isinstance(getattr(self, name), Integral | np.bool_) or getattr(self, name) not in (0, 1):
-                raise InputError(f"{name} is {brief(getattr(self, name))}, but must be True or False.")
+        for name, more in (("intercept", ()), ("standardize", (GROUPS,))):
+            value = getattr(self, name)
+            if not isinstance(value, Integral | np.bool_ | str) or value not in (0, 1, *more):
+                also = "".join(f', or "{each}"' for each in more)
+                raise InputError(f"{name} is {brief(value)}, but must be True or False{also}.")
         self._set(lam=number(self.lam, "lam", least=0))
         if self.loss.compares_rows:
             self._set(intercept=False)
@@ -165,6 +170,8 @@ class Specification(Part):
     def latex(self) -> str:
         """The optimization problem as a formula."""
         b, scaled = (r"\tilde b", r", \quad \tilde b_j = s_j b_j") if self.standardize else ("b", "")
+        if self.standardize == GROUPS:
+            scaled = r", \quad \lVert \tilde b_g \rVert_2 = \operatorname{sd}(X_g b_g)"
         moving, fixed = self.terms
         loss = LossTerm(self.loss) if self.minimises_loss else None
         moving = moving if loss is None and self.lam == 1 else moving and self.lam * moving
@@ -181,7 +188,8 @@ class Specification(Part):
     def __repr__(self) -> str:
         shown = [repr(self.arguments["loss"])] + ([repr(self.penalty), f"lam={self.lam:g}"] if self.penalty else [])
         shown += [f"constraints={list(self.constraints)}"] * bool(self.constraints)
-        shown += ["intercept=False"] * (not self.centres) + ["standardize=True"] * bool(self.standardize)
+        scaling = f'"{GROUPS}"' if self.standardize == GROUPS else True
+        shown += ["intercept=False"] * (not self.centres) + [f"standardize={scaling}"] * bool(self.standardize)
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __copy__(self) -> Self:

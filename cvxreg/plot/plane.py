@@ -11,7 +11,9 @@ from cvxreg.cones.outline import PlaneSet
 from cvxreg.errors import InputError, UnboundedError
 from cvxreg.forms.form import FIXED
 from cvxreg.parts.constraints import Bounds
+from cvxreg.parts.orthonormal import Orthonormal
 from cvxreg.parts.penalties import Budget, Fixed
+from cvxreg.parts.specification import GROUPS
 from cvxreg.results import Fit
 from cvxreg.selection.freedom import fitted_data
 from cvxreg.solve.regularizer import Regularizer
@@ -37,7 +39,8 @@ class Plane:
         self.places = self.data.columns.locate(slice(None) if columns is None else columns, "columns")
         if len(self.places) != 2 or self.places[0] == self.places[1]:
             raise InputError("columns must name two different columns of X to draw, as in columns=[0, 1].")
-        self.model: Any = fit.model if fit.model.terms[0] is None else fit.model.as_constrained(fit.penalty_value)
+        model = Orthonormal.of(fit.model, self.data).explicit if fit.model.standardize == GROUPS else fit.model
+        self.model: Any = model if model.terms[0] is None else model.as_constrained(fit.penalty_value)
         self.solution = fit.coef[self.places]
         self.held = fit.coef.copy()
         self.held[self.places] = 0

@@ -49,7 +49,7 @@ def _pilot(fit: Fit, data: Dataset, n: float) -> tuple[Fit, str]:
     except UnboundedError:
         pass  # A level whose y are all 0 has a lasso fit all the same.
     # Reid, Tibshirani and Friedman's estimate, at the simpler of the two choices so that residuals remain.
-    lasso = model.replace(penalty=L1(), standardize=fit.model.standardize)
+    lasso = model.replace(penalty=L1(), standardize=bool(fit.model.standardize))
     chosen = cross_validate(lasso, data, cv=min(10, fit.context.n_rows), refit="1se").fit
     return chosen, "the residuals of a cross-validated lasso"
 

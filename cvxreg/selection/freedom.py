@@ -16,8 +16,9 @@ from cvxreg.data.dataset import Dataset, prepare_again
 from cvxreg.data.folds import total_weight
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
+from cvxreg.parts.budgeted import with_budget
 from cvxreg.results import Fit, Path
-from cvxreg.selection.placement import needs_response, nullity
+from cvxreg.selection.placement import needs_response, nullity, plainly_scaled
 from cvxreg.selection.ridge import quadratic_forms, spectra
 from cvxreg.selection.sensitivity import moves_of, sensitivities
 from cvxreg.solve.problem import regularizer_of
@@ -40,10 +41,14 @@ def degrees_of_freedom(
         coef = result.coef if isinstance(result, Fit) else result.coefs[0]
         y = np.zeros((int(X.shape[0]), *coef.shape[1:]))
     dataset = fitted_data(result, X, y, sample_weight, offset, data)
-    if blind and needs_response(regularizer_of(result.model, dataset, None, True).form):
+    if blind and _needs_y(result.model, dataset):
         raise InputError(f"The degrees of freedom of {result.model!r} depend on y. Pass it too.")
     values = count_freedom(result, dataset)
     return values if isinstance(result, Path) else float(values[0])
+
+
+def _needs_y(model: Any, data: Dataset) -> bool:
+    return with_budget(model, data)[0] is not model or needs_response(regularizer_of(model, data, None, True).form)
 
 
 def fitted_data(result: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> Dataset:
@@ -74,6 +79,7 @@ def intercept_count(fit: Fit) -> int:
 def count_freedom(result: Fit | Path, data: Dataset) -> Array:
     """The degrees of freedom at each point."""
     fits = list(result) if isinstance(result, Path) else [result]
+    fits, data = plainly_scaled(fits, data)
     model, rows = fits[0].model, data.rows.transform(methodcaller("weighted_only"))
     forms = quadratic_forms(model, data) if all(fit.model.penalty is model.penalty for fit in fits) else None
     if forms is not None and isinstance(rows, Block) and not data.is_signal:

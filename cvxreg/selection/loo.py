@@ -1,17 +1,20 @@
 """Leave-one-out cross-validation without refitting: exact for ridge regression, and otherwise approximate."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cvxreg.data.counts import are_counts, whole_counts
+from cvxreg.data.dataset import Dataset
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
 from cvxreg.model import Model
-from cvxreg.selection.counted import with_single_outcomes
+from cvxreg.selection.counted import Counted, with_single_outcomes
+from cvxreg.selection.folds import fit_subset
 from cvxreg.selection.one_step import LEAST_ROOM, REFUSAL, predictions_without
+from cvxreg.selection.placement import plainly_scaled
 from cvxreg.selection.results import CrossValidation
 from cvxreg.selection.ridge import Spectrum, quadratic_forms, spectra
 from cvxreg.selection.sample import RawSample, Sample, observe
@@ -20,6 +23,7 @@ from cvxreg.selection.tuning import tune
 from cvxreg.support.arrays import Array, Matrix
 
 PURPOSE = "leave_one_out"
+MOST_REFITS = 50
 
 
 def leave_one_out(
@@ -54,7 +58,7 @@ def leave_one_out(
     score = make_scoring(scoring, model.loss, None, sample.data.outputs)
     if score.per_row is None:
         raise InputError(f'scoring={score.name} cannot score a single row. Use a loss, "mse" or "mae".')
-    learned = model.standardize or isinstance(sample, RawSample)
+    learned = bool(model.standardize) or isinstance(sample, RawSample)
     counted, weight = are_counts(frequency_weights), sample.data.rows.collect(PURPOSE).weight_or_ones
     n_folds = int(whole_counts(weight).sum() if counted else np.count_nonzero(weight))
     return tune(model, _OneRow(sample, n_folds, learned, counted), score, refit, {"lams": lams, **options}, counted)
@@ -75,33 +79,44 @@ class _OneRow:
         weight, out = block.weight_or_ones, np.ones(block.X.n) if self.counted else block.weight_or_ones
         if forms is None:
             self.approximate = True
-            etas = predictions_without(list(path or model.path(data, **options)), data, block, out)
+            fits, seen = plainly_scaled(list(path or model.path(data, **options)), data)
+            etas = np.array(list(predictions_without(fits, seen, seen.rows.collect(PURPOSE).weighted_only(), out)))
+            _refit_lone_rows(model, replace(data, rows=block), options, out, etas)
         else:
             model = model if data.intercept else model.replace(intercept=False)
-            etas = _exact(model, block, forms, options["lams"], out)
+            etas = np.array(list(_exact(model, block, forms, options["lams"], out)))
+            if (alone := _unknown(etas).all(0)).any():
+                raise InputError(
+                    f"Row {np.flatnonzero(everything.weight_or_ones)[alone.argmax()]} alone determines a coefficient, "
+                    "so the other rows cannot predict it. Penalize every column, with lambda above 0, or drop that row."
+                )
         assert scoring.per_row is not None
         per_row, least = scoring.per_row(block.y), 0.0 if scoring.least is None else scoring.least(block.y)
-        scores, always = [], np.ones(block.X.n, bool)
         with np.errstate(all="ignore"):
-            for eta in etas:
-                alone = np.isnan(eta).reshape(len(eta), -1).any(1)
-                scores.append(
-                    np.where(
-                        alone, np.inf, np.nan_to_num(scoring.finish(per_row(eta) - least), nan=np.inf, posinf=np.inf)
-                    )
-                )
-                always &= alone
-        if always.any() and path is not None:
-            place = always.argmax() if everything.weight is None else np.flatnonzero(everything.weight)[always.argmax()]
-            raise InputError(
-                f"Row {place} alone determines a coefficient, so the other rows cannot predict it. "
-                "Penalize every column, with a larger lambda, or drop that row."
-            )
-        return np.transpose(scores), weight
+            scores = np.array([scoring.finish(per_row(eta) - least) for eta in etas])
+        scores[_unknown(etas) | np.isnan(scores)] = np.inf
+        if np.isinf(scores).any(1).all() and path is not None:
+            raise InputError(REFUSAL.format("at every point it comes too near to interpolating the rows"))
+        return scores.T, weight
 
     def notes(self) -> list[str]:
         step = "The scores are approximate: each row's fit is one Newton step from the fit to all rows."
         return [step] * self.approximate + ["The columns' scales and bases were learned from all rows."] * self.learned
+
+
+def _unknown(etas: Array) -> Array:
+    """For each point and row, whether it lacks a prediction."""
+    return np.isnan(etas.reshape(*etas.shape[:2], -1).sum(2))
+
+
+def _refit_lone_rows(model: Model, data: Dataset, options: dict[str, Any], out: Array, etas: Array) -> None:
+    """A row that alone holds up a coefficient takes it along when it leaves. Where such rows are few, fill them in."""
+    block, unknown, over = data.rows.collect(PURPOSE), _unknown(etas), "lams" if "lams" in options else "ts"
+    unknown &= unknown.sum(1, keepdims=True) <= min(MOST_REFITS, block.X.n / 2)
+    for row in np.flatnonzero(unknown.any(0)):
+        rest = Counted(block.weight_or_ones - out * (np.arange(block.X.n) == row))
+        path = fit_subset(Sample(data), model, rest, options | {over: options[over][unknown[:, row]]})
+        etas[unknown[:, row], row] = [block.take([row]).linear_predictor(fit.coef, fit.intercept)[0] for fit in path]
 
 
 def _exact(model: Model, block: Block, forms: list[Matrix], lams: Array, out: Array) -> Iterator[Array]:

@@ -20,6 +20,8 @@ from cvxreg.support.arrays import Array
 REFUSAL = "leave_one_out cannot take this model: {}. Use cross_validate, whose cv may be the number of rows."
 LEAST_ROOM = 1e-11
 """One minus a row's leverage is rounding noise below this."""
+MOST_LEVERAGE = 2 / 3
+"""Beyond this mean leverage a wide sparse fit changes its face for nearly every row, and the score is erratic."""
 CHUNK_ENTRIES = 1 << 21
 
 
@@ -52,14 +54,17 @@ def predictions_without(fits: Sequence[Fit], data: Dataset, block: Block, out: A
         reach, drift = leverages.of(X, found, block.weigh(first))
         pull = np.einsum("ikm,im->ik", reach, first * out[:, None]) - drift * (out / block.total_weight)[:, None]
         room = np.eye(first.shape[1]) - (factor * out)[:, None, None] * reach @ _matrices(second, first.shape[1])
-        yield eta + _solved(room, pull).reshape(eta.shape)
+        selects = own is not None and own.basis.shape[1] - own.rows.shape[0] < fit.coef.size
+        leverage = np.einsum("ikk,i->", np.eye(first.shape[1]) - room, block.weight_or_ones / out) / eta.size
+        erratic = selects and n <= block.X.p and leverage > MOST_LEVERAGE
+        yield eta + (np.nan if erratic else _solved(room, pull).reshape(eta.shape))
 
 
 def _matrices(second: Any, width: int) -> Array:
     """Each row's second derivatives as a matrix."""
     if second.ndim < 3:
         return second.reshape(len(second), -1, 1) * np.eye(width)
-    return np.moveaxis([[second[:, k, m] for m in range(width)] for k in range(width)], 2, 0)
+    return np.array([[second[:, k, m] for m in range(width)] for k in range(width)]).T
 
 
 def _solved(room: Array, pull: Array) -> Array:
@@ -135,10 +140,8 @@ class Kernels:
         count, width = basis.shape[1], basis.shape[0] // p
         if count <= width * self.block.X.n or moves.rows.shape[0] or basis.nnz > count or not moves.is_plain:
             return False
-        bends = self._bends(moves)
-        return curvature.count_nonzero() == np.count_nonzero(curvature.diagonal()) > 0 and bool(
-            (bends[:, 0] == bends.T).all()
-        )
+        bends, is_diagonal = self._bends(moves), curvature.count_nonzero() == np.count_nonzero(curvature.diagonal()) > 0
+        return bool(is_diagonal and (bends[:, :1] == bends).all())
 
     def _bends(self, moves: Moves) -> Array:
         """Each coefficient's curvature, which is infinite where it is held."""
@@ -156,7 +159,7 @@ class Kernels:
         if self.earlier is None or not np.allclose(shares, self.earlier[0], LEAST_ROOM, 0):
             used = np.flatnonzero(shares)
             scaled = self._centred(used) * np.sqrt(shares[used])
-            self.earlier = shares, np.linalg.qr(scaled.T, mode="r").T
+            self.earlier = shares, np.transpose(np.linalg.qr(scaled.T, mode="r"))
         X = Dense(np.hstack([self._centred(plain), self.earlier[1]]))
         penalty = np.repeat(np.r_[np.zeros(1 + len(plain)), np.full(X.p - len(plain), least)], width)
         directions = np.diag(np.repeat(np.r_[self.intercept, np.ones(X.p)], width))

@@ -19,6 +19,8 @@ from cvxreg.forms.face import Face
 from cvxreg.forms.form import Form
 from cvxreg.forms.loss import SMOOTH
 from cvxreg.forms.optimality import balance
+from cvxreg.parts.orthonormal import Orthonormal
+from cvxreg.parts.specification import GROUPS
 from cvxreg.results import Fit
 from cvxreg.results.fit import Context
 from cvxreg.solve.problem import Problem, regularizer_of
@@ -112,6 +114,14 @@ class Placement:
         places, shape = self.form.places, (self.form.size, self.form.width)
         used = np.flatnonzero(places >= 0)
         return sp.csr_array((1 / self.units[places[used]], (places[used], used)), shape)
+
+
+def plainly_scaled(fits: list[Fit], data: Dataset) -> tuple[list[Fit], Dataset]:
+    """The same predictions, from a model that does not standardize its groups."""
+    if fits[0].model.standardize != GROUPS:
+        return fits, data
+    inner = Orthonormal.of(fits[0].model, data)
+    return list(map(inner.inner_fit, fits)), inner.data
 
 
 def placements(fits: Sequence[Fit], data: Dataset, refusal: str) -> Iterator[Placement]:

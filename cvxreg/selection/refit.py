@@ -12,8 +12,11 @@ from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.errors import InputError, UnboundedError
 from cvxreg.model import Model
 from cvxreg.parts.base import Part
+from cvxreg.parts.budgeted import with_budget
 from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.losses import Loss
+from cvxreg.parts.orthonormal import Orthonormal
+from cvxreg.parts.specification import GROUPS
 from cvxreg.results import Fit, Path
 from cvxreg.results.fit import GAP
 from cvxreg.results.table import Table
@@ -32,7 +35,7 @@ Solver = Callable[[Model], Fit]
 def solver_for(model: Any, data: Dataset, settings: dict[str, Any]) -> Solver:
     """What fits variants of a model, with other penalties and constraints, from one set-up of the data."""
     solver = settings.get("solver", "auto")
-    if orders_curves(model.constraints, data):
+    if orders_curves(model.constraints, data) or with_budget(model, data)[0] is not model:
         return lambda variant: variant.fit(data, **settings)
     problem = set_up(model, data, many=True, reads=solver in READING_SOLVERS)
 
@@ -91,9 +94,19 @@ class Refit(Part, ABC):
         if options.get("ts") is not None or options.get("budget") is not None:
             raise InputError(f"{self.name} moves along lambda only. Give lams in place of ts.")
         dataset = prepare(self.loss, X, y, sample_weight, offset, data, self.intercept)
+        if self.model.standardize == GROUPS:
+            inner = Orthonormal.of(self.model.replace(intercept=self.intercept and dataset.intercept), dataset)
+            path = self._within(inner).path(inner.data, **options)
+            if isinstance(path, RefitPath):
+                path = replace(path, fits=[inner.restored(fit, own=False) for fit in path.fits], title=repr(self))
+            return replace(inner.restored(path, own=False), refit=self)
         if self.loss.is_squares and dataset.moments is None:
             dataset = replace(dataset, moments=set_up(self.model, dataset, many=True).moments)
         return replace(self._path(dataset, options), refit=self)
+
+    def _within(self, inner: Orthonormal) -> Self:
+        """The same refit of the model on orthonormal groups."""
+        return replace(self, model=inner.model)
 
     @abstractmethod
     def _path(self, data: Dataset, options: dict[str, Any]) -> Path: ...

@@ -2,15 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from cvxreg.data.dataset import Dataset
 from cvxreg.errors import InputError, SolverError, UnboundedError
 from cvxreg.model import Model
+from cvxreg.parts.orthonormal import Orthonormal
 from cvxreg.parts.penalties import Fixed, L2Squared, Penalty
 from cvxreg.parts.penalties.algebra import add_up
 from cvxreg.recipes import lasso
@@ -56,6 +57,10 @@ class Adaptive(Refit):
         model = _with_moving(self.model, kinked.times(np.where(sizes > 0, sizes, 1.0) ** -self.power))
         held = holding(placement, placement.face(np.ones(1)), data.shape)
         return model.replace(constraints=[*model.constraints, *held]).path(data, **options)
+
+    def _within(self, inner: Orthonormal) -> Self:
+        initial = None if self.initial is None else inner.inward(self._initial(inner.given, inner.moments.count))
+        return replace(self, model=inner.model, initial=initial)
 
     def _initial(self, data: Dataset, rows: int) -> Array:
         if self.initial is None:

@@ -11,6 +11,7 @@ from cvxreg.data.dataset import Dataset
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
 from cvxreg.forms.form import FIXED, MOVING
+from cvxreg.parts.specification import GROUPS
 from cvxreg.solve.problem import regularizer_of
 from cvxreg.support.arrays import Array, Matrix
 from cvxreg.support.memory import require_memory
@@ -19,7 +20,7 @@ from cvxreg.support.tolerances import EPS
 
 def quadratic_forms(model: Any, data: Dataset) -> list[Matrix] | None:
     """The Q in b'Qb of the moving and the fixed penalty, for one output, if the fit is a linear function of y."""
-    if not model.loss.is_squares or model.loss.outer is not None or model.constraints:
+    if not model.loss.is_squares or model.loss.outer is not None or model.constraints or model.standardize == GROUPS:
         return None
     form, width = regularizer_of(model, data, None, True).form, int(np.prod(data.outputs))
     if not form.is_quadratic or any(term.atom.slopes.any() or term.map.offset.any() for term in form.terms):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,6 +18,8 @@ from cvxreg.errors import InputError
 from cvxreg.forms.atoms.smooth import total_jet
 from cvxreg.forms.form import BUDGETS
 from cvxreg.forms.loss import SMOOTH, Curves, RowLoss, Unread
+from cvxreg.model import Model
+from cvxreg.parts.budgeted import with_budget
 from cvxreg.parts.losses import Loss
 from cvxreg.results import Fit
 from cvxreg.selection.placement import Placement, free_directions, null_space, placements, strengths_of
@@ -63,6 +65,8 @@ class Moves:
 def moves_of(fits: Sequence[Fit], data: Dataset, refusal: str) -> list[Moves | None]:
     """Each fit's moves, or None if its zeros and ties are not exact, so that they are in doubt."""
     smooth = fits[0].model.loss.is_squares or read_rows(fits[0].model.loss, data.sample, refusal).kind == SMOOTH
+    if with_budget(fits[0].model, data)[0] is not fits[0].model:  # the fit does not show its multiplier
+        fits = [cast(Model, with_budget(fit.model, data)[0]).fit(data) for fit in fits]
     return [
         Moves.of(place, strengths_of(fit)) if fit.polished or (smooth and place.form.is_quadratic) else None
         for fit, place in zip(fits, placements(fits, data, refusal), strict=True)

@@ -118,8 +118,8 @@ def compare_models(
 
 def _own_point(model: Any, axes: Mapping[str, Any]) -> dict[str, Any]:
     """A grid that sets lambda or the budget leaves none to tune."""
-    if "t" in axes and len(budgets := getattr(model, "budgets", ())) == 1:
-        return {"ts": [budgets[0].t]}
+    if "t" in axes and len(getattr(model, "budgets", ())) == 1:
+        return {"ts": [model.budgets[0].t]}
     return {"lams": [model.lam]} if "lam" in axes else {}
 
 

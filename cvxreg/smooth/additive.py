@@ -90,7 +90,7 @@ class Additive(Part):
     lam: float = 1.0
     constraints: Any = ()
     intercept: bool = True
-    standardize: bool = False
+    standardize: bool | str = False
 
     def __post_init__(self) -> None:
         terms = tuple(self.terms) if isinstance(self.terms, list | tuple) else (self.terms,)

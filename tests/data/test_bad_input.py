@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 import cvxreg as cr
 from cvxreg.data.dataset import prepare
-from tests.support import LOSSES, make_data, unread_log_cosh
+from tests.support import LOSSES, log_cosh_derivatives, make_data, unread_log_cosh
 
 X, Y = make_data()
 NAMES = list("abcdef")

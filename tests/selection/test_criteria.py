@@ -12,7 +12,7 @@ import cvxreg as cr
 from tests.support import GROUPS, PENALTIES, make_data
 
 SQUARES = cr.SquaredLoss()
-MODELS = {name: cr.Model(SQUARES, penalty, lam=0.15) for name, penalty in PENALTIES.items() if "auxiliary" not in name}
+MODELS = {name: cr.Model(SQUARES, penalty, lam=0.15) for name, penalty in PENALTIES.items()}
 MODELS |= {
     "standardized": cr.Model(SQUARES, PENALTIES["fused"] + cr.Fixed(0.1 * cr.L2Squared()), lam=0.1, standardize=True),
     "fixed ridge": cr.Model(SQUARES, cr.L2Squared([0, 1, 1, 2, 0, 1]) + cr.Fixed(cr.L2Squared().on([0])), lam=0.2),

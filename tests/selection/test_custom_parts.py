@@ -37,7 +37,7 @@ MODELS = {
     "smooth differences": custom(lambda b: cp.sum(cp.huber(cp.diff(b), 0.4))),
     "lava": custom(lava),
     "budget": cr.Model(SQUARES, constraints=[cr.CustomPenalty(summed) <= 8]),
-    "sorted budget": cr.Model(SQUARES, constraints=[cr.SortedL1() <= 1]),
+    "ball": cr.Model(SQUARES, constraints=[cr.CustomConstraint(lambda b: [cp.norm2(b) <= 1])]),
     "monotone": cr.ridge(0.05, constraints=[cr.CustomConstraint(lambda b: [cp.diff(b[1:]) >= 0, cp.sum(b) == 1])]),
     "tube loss": cr.ridge(0.05, loss=LOSSES["custom"]),
     "log cosh": cr.elastic_net(0.05, loss=LOSSES["custom smooth"]),

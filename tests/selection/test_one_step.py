@@ -72,15 +72,29 @@ def test_budgets_and_counts():
     assert_allclose([merged.mean, merged.se], [repeated.mean, repeated.se])
 
 
-def test_a_wide_lasso_is_not_chosen_where_it_interpolates():
-    X, y = make_data(n=30, p=80)
-    found = cr.leave_one_out(cr.lasso(), X, y, n_lams=30, min_ratio=1e-4)
-    assert np.isinf(found.mean[-1]) and 2 <= np.count_nonzero(found.fit.coef) < 25
+def test_a_wide_lasso_is_not_chosen_where_the_step_is_erratic():
+    X, y = make_data(n=100, p=300)
+    found = cr.leave_one_out(cr.lasso(), X, y, n_lams=10)
+    assert np.isinf(found.mean[found.path.n_nonzero > 67]).all()
+    exact = refitted(cr.lasso(), X, y, lams=found.lams[:8]).mean
+    assert exact[found.index_min] < 1.05 * exact.min()
+
+
+def test_rows_that_alone_hold_up_a_coefficient_are_refitted():
+    X, y = make_data(n=30)
+    X, y = np.column_stack([X, np.arange(30) == 3]), y + 8 * (np.arange(30) == 3)
+    fast, slow = (way(cr.lasso(), X, y, lams=[0.5, 0.01]) for way in (cr.leave_one_out, refitted))
+    assert fast.path.coefs[1, -1] != 0
+    assert fast.scores[3, 1] == pytest.approx(slow.scores[3, 1])
+    signal = np.repeat([0.0, 3, 1], 10) + np.random.default_rng(0).normal(0, 0.3, 30)
+    assert np.isfinite(
+        cr.leave_one_out(cr.signal_model(cr.TotalVariation(), 1), None, signal, lams=[2, 0.3]).mean
+    ).all()
 
 
 @pytest.mark.parametrize(
     "model",
-    [cr.quantile(0.5, cr.L1()), cr.relax(cr.lasso()), cr.Model(SQUARES, PENALTIES["custom auxiliary"])],
+    [cr.quantile(0.5, cr.L1()), cr.relax(cr.lasso()), cr.Model(SQUARES, cr.CustomPenalty(cp.log_sum_exp) + cr.L1())],
     ids=repr,
 )
 def test_what_has_no_newton_step_is_refused(model):
