@@ -20,6 +20,7 @@ from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
 from cvxreg.parts.constraints import Constraint
 from cvxreg.parts.declare import pin_constant_columns
+from cvxreg.parts.loss_budget import LossTerm
 from cvxreg.parts.penalties import Budget, Penalty
 from cvxreg.parts.penalties.algebra import Of, On, Sum, Wrapper
 from cvxreg.parts.specification import GROUPS
@@ -85,7 +86,9 @@ class Orthonormal:
 
     def _with_root(self, model: Any) -> Any:
         def seen(penalty: Penalty | None) -> Any:
-            return penalty and penalty.bind(self.given.columns).of(self.root)
+            if penalty is None or isinstance(penalty, LossTerm):
+                return penalty
+            return penalty.bind(self.given.columns).of(self.root)
 
         constraints = [seen(each.penalty) <= each.t if isinstance(each, Budget) else each for each in model.constraints]
         return model.replace(penalty=seen(model.penalty), constraints=constraints, standardize=False)
