@@ -68,12 +68,8 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
     if problem.data.is_signal and served and (signal := signal_engine(problem)):
         engine = signal(problem)
         yield Pointwise(problem, engine, tol) if engine.own_loss else _method(problem, points, signal, tol)
-    as_atoms = kind != SMOOTH and solver in ("auto", "tied") and LossAsAtoms.takes(problem)
-    # A small residual is all that an interior point proves, and that says little where the objective is nearly flat.
-    quick = as_atoms and LossAsAtoms.is_quick(problem)
-    if first := (as_atoms and solver == "tied") or (
-        quick and (kind != PIECEWISE_LINEAR or problem.is_nearly_flat(points))
-    ):
+    as_atoms = (kind != SMOOTH or loss.outer is not None) and solver in ("auto", "tied") and LossAsAtoms.takes(problem)
+    if first := as_atoms and kind != SMOOTH and (solver == "tied" or _atoms_come_first(problem, points)):
         yield LossAsAtoms(problem, tol)
     if kind == SMOOTH:
         yield from _smooth_routes(problem, points, solver, tol)
@@ -92,6 +88,12 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
         yield LossAsAtoms(problem, tol)
     if solver in ("auto", "conic"):
         yield Whole(problem, Conic(problem, tol), tol)
+
+
+def _atoms_come_first(problem: Problem, points: Points) -> bool:
+    """A small residual is all that an interior point proves, and that says little where the objective is nearly flat."""
+    is_mixed = problem.objective.kind != PIECEWISE_LINEAR
+    return LossAsAtoms.is_quick(problem) and (is_mixed or problem.is_nearly_flat(points))
 
 
 def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:

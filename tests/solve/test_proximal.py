@@ -137,15 +137,25 @@ WRONG = {
 }
 
 
+def with_prox(expr, name):
+    return type("Mine", (cr.Penalty,), {"expr": staticmethod(expr), "prox": staticmethod(WRONG[name])})()
+
+
 @pytest.mark.parametrize("name", WRONG)
 @pytest.mark.parametrize("lam", [0.01, 50.0])
 def test_a_wrong_prox_is_refused(name, lam):
-    penalty = type("Mine", (cr.Penalty,), {"expr": lambda _, b: cp.norm1(b), "prox": staticmethod(WRONG[name])})()
+    penalty = with_prox(lambda b: cp.maximum(cp.norm1(b), cp.norm2(b)), name)  # the L1 norm, in a way that is not read
     X, y = make_data()
     with pytest.raises(cr.InputError, match="prox of Mine"):
         cr.Model(cr.SquaredLoss(), penalty, lam=lam).fit(X, y)
     with pytest.raises(cr.InputError, match="prox of Mine"):
         cr.denoise(y, penalty, lam=lam)
+
+
+def test_a_prox_is_not_needed_where_the_expression_is_read():
+    X, y = make_data()
+    fit = cr.Model(cr.SquaredLoss(), with_prox(cp.norm1, "too strong"), lam=0.1).fit(X, y)
+    np.testing.assert_allclose(fit.coef, cr.lasso(0.1).fit(X, y).coef, rtol=1e-12)
 
 
 def test_a_refusal_names_the_missing_prox():

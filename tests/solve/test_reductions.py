@@ -60,7 +60,7 @@ def test_reduction_matches_the_declaration_in_any_units(reduction, seed):
     unit = 10.0 ** rng.choice([-7, -3, 4, 8])
     rescaled = model(unit).fit(X / unit, y, sample_weight=weights)
     assert rescaled.objective == pytest.approx(fit.objective, rel=1e-8)
-    if loss.derivatives is not None:
+    if reduction != "screen":
         np.testing.assert_array_equal(rescaled.coef == 0, fit.coef == 0)
 
 

@@ -177,7 +177,7 @@ import resource, cvxpy as cp, numpy as np, psutil, cvxreg as cr
 X = np.random.default_rng(0).standard_normal((100_000, 100))
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9,) * 2)
 try:
-    cr.Model(cr.CustomLoss(lambda eta, y: cp.abs(y - eta))).fit(X, X[:, 0])
+    cr.Model(cr.CustomLoss(lambda eta, y: cp.abs(y - eta))).fit(X, X[:, 0], solver="CLARABEL")
 except cr.InputError as error:
     print(error)
 """

@@ -104,7 +104,10 @@ class Lagrangian:
             still = (np.abs(move) <= accuracy * resolution + 4 * EPS * np.abs(z)).all()
             if (still and not unmet.any()) or stalls > MOST_STALLS:
                 face = Face(self.form, locals_[0], tuple(locals_[1:]))
-                return face.snapped(z, problem.natural), y
+                exact = face.snapped(z, problem.natural)
+                # Where faces meet, a zero that follows from the others is left as rounding of the size of theirs.
+                noise = np.minimum(100 * np.abs(exact - z).max(), 1e-13 * problem.objective.spread / problem.scale)
+                return np.where(np.abs(exact) <= noise, 0.0, exact), y
             if (slow := unmet & (gap > 1e-3 * before) if count else np.ones(len(y), bool)).any():
                 for atom, span in zip(self.atoms, rows.spans, strict=True):
                     self.sigma[span] *= atom.largest(np.where(slow[span], GROWTH, 1.0))

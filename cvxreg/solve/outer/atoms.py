@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from cvxreg.data.design import Dense
 from cvxreg.data.rows import Block
+from cvxreg.forms.atoms import Norm
 from cvxreg.forms.form import Form, Term
 from cvxreg.forms.loss import Curves
 from cvxreg.forms.maps import Selection, Sparse
@@ -20,7 +21,7 @@ from cvxreg.solve.outer.screening.unknowns import Unknowns
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Points, Solution
-from cvxreg.support.arrays import on_each_output
+from cvxreg.support.arrays import Matrix, on_each_output
 from cvxreg.support.memory import require_memory
 
 MOST_WORK = 1e7
@@ -38,8 +39,8 @@ class LossAsAtoms:
     def takes(problem: Problem) -> bool:
         """Whether the loss is read, on rows in memory, and the engine takes the rest."""
         objective, ordered = problem.objective, any(each.order for each in problem.regularizer.constraints)
-        plain = isinstance(objective.sample, Curves) and objective.loss.outer is None and objective.block is not None
-        return plain and not ordered and not Tied.refusal(problem)
+        read = objective.loss.is_squares if objective.loss.outer else isinstance(objective.sample, Curves)
+        return read and objective.block is not None and not ordered and not Tied.refusal(problem)
 
     @staticmethod
     def is_quick(problem: Problem) -> bool:
@@ -51,23 +52,27 @@ class LossAsAtoms:
         """The coefficients and intercepts as one vector."""
         return Unknowns.of(self.problem.objective)
 
-    def _restated(self) -> Problem:
-        objective, regularizer, block = (
-            self.problem.objective,
-            self.problem.regularizer,
-            self.problem.objective.rows.collect(""),
-        )
-        loss, size, width = loss_on(block), len(self.unknowns.scale), objective.predictor.width
+    def _terms(self, block: Block, rows: Matrix) -> list[Term]:
+        objective = self.problem.objective
+        weights = np.repeat(block.weight_or_ones * objective.row_weight, objective.predictor.width)
+        if objective.loss.outer is not None:  # the root of a sum of squares
+            norm = Norm(np.array([len(weights)]), np.array([objective.loss.factor]))
+            return [Term(norm, Sparse(rows, -block.y.ravel()).times(np.sqrt(weights)))]
+        loss = loss_on(block)
         assert isinstance(loss, Curves)
-        require_memory(100.0 * width * (block.X.stored + block.X.n), "The loss as a term")
+        atoms = (each.times(weights * objective.loss.factor) for each in (loss.table, *loss.smooth))
+        return [Term(atom, Sparse(rows, loss.offset)) for atom in atoms]
+
+    def _restated(self) -> Problem:
+        objective, regularizer = self.problem.objective, self.problem.regularizer
+        block, size = objective.rows.collect(""), len(self.unknowns.scale)
+        require_memory(100.0 * objective.predictor.width * (block.X.stored + block.X.n), "The loss as a term")
         form = Form.join(regularizer.size, len(regularizer.terms), [part[1:] for part in regularizer.parts])
         form = form.after(Selection.of(np.arange(regularizer.size), size))
         rows = sp.csr_array(on_each_output(sp.csr_array(self.unknowns.bordered(block.X)), regularizer.shape))
         rows.resize((rows.shape[0], form.width))
-        weights = np.repeat(block.weight_or_ones * (objective.loss.factor * objective.row_weight), width)
-        terms = (Term(each.times(weights), Sparse(rows, loss.offset)) for each in (loss.table, *loss.smooth))
         whole = replace(regularizer, entries=np.arange(size))
-        preset(whole, form=replace(form, terms=(*form.terms, *terms)))
+        preset(whole, form=replace(form, terms=(*form.terms, *self._terms(block, rows))))
         zero = np.zeros(size)
         nothing, predictor = Block(Dense(zero[None]), np.zeros(1)), Predictor((), False, zero, zero + 1, zero)
         squares = Squares(

@@ -110,7 +110,7 @@ class LeastSquares(Method):
             self.engine.restart(solution)
             accuracy = max(accuracy * min(evaluation.slopes[0] / self.objective.slope, 0.03), 1e-16)
             solution, evaluation = self._solve_about(
-                solution.coefs[0], evaluation.gradients[0], point, accuracy, count > 0 or not self.engine.cheap
+                solution.coefs[0], evaluation.gradients[0], point, accuracy, count > 0
             )
         return self.require(solution)
 

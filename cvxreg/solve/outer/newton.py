@@ -143,7 +143,7 @@ class Newton(Method):
                 break
             self.engine.restart(solution)
             self.start, self.curvature = (solution.coefs[0], solution.intercepts[0]), None
-            self.careful |= self.engine.can_be_careful and (count > 1 or not self.engine.cheap)
+            self.careful |= self.engine.can_be_careful and count > 1
             solved, self.solved = self.solved, []
             candidate, evaluation = self._solve(point, self.tol / 100**count)
             self.solved, solution = solved, certify(self.problem, point, candidate, evaluation, self.curvature, self.tol)
