@@ -15,7 +15,7 @@ from cvxreg.forms.joint import Joint
 from cvxreg.solve.predictor import Predictor
 from cvxreg.support.arrays import Array, sum_by
 from cvxreg.support.memory import require_memory
-from cvxreg.support.tolerances import DEPENDENT, ROUNDING
+from cvxreg.support.tolerances import DEPENDENT, ROUNDING, TINY
 
 MOST_ROOT = 4e7
 """The most entries of a dense root that is made from sparse rows, or for several outputs."""
@@ -114,7 +114,7 @@ class Curvature:
     def corner_inverse(self) -> Array:
         """Its pseudo-inverse, and 0 if there are no intercepts."""
         corner = self.corner
-        if not (self.predictor.centred and corner.any()):
+        if not (self.predictor.centred and np.abs(corner).max() > TINY):
             return np.zeros_like(corner)
         return 1 / corner if len(corner) == 1 else np.linalg.pinv(corner, 1e-13, hermitian=True)
 

@@ -9,7 +9,7 @@ from cvxreg.support.tolerances import SAME
 
 
 def tidied(problem: Problem, coefs: Array) -> Array:
-    """Coefficients with the same predictions and no more penalty: the shortest, or with 0 for a constant column."""
+    """Coefficients with the same predictions and no more penalty: the shortest, or 0 for a constant column."""
     regularizer, objective = problem.regularizer, problem.objective
     if problem.whole is not None:
         return coefs
@@ -22,6 +22,8 @@ def tidied(problem: Problem, coefs: Array) -> Array:
         outputs = coefs.reshape(len(coefs), p, width).transpose(0, 2, 1).reshape(-1, p)
         shortest = minimum_norm(problem.root, outputs, units, objective.predictor.noise)
         return shortest.reshape(len(coefs), width, p).transpose(0, 2, 1).reshape(len(coefs), -1)
+    if objective.loss.shift_invariant and width > 1 and not any(regularizer.terms) and not regularizer.constraints:
+        coefs = coefs - coefs.reshape(len(coefs), p, width).mean(2).repeat(width, 1)
     if objective.predictor.gain.all():
         return coefs
     zeroed = np.where(np.repeat(objective.predictor.gain == 0, width), np.clip(0.0, *regularizer.box), coefs)

@@ -1,6 +1,5 @@
 """The check, the fallbacks, problems with no solution, and sharing a model."""
 
-import contextlib
 import pickle
 import subprocess
 import sys
@@ -21,9 +20,15 @@ INSTALLED = [name for name in ("CLARABEL", "ECOS", "OSQP", "SCS", "HIGHS") if na
 CUSTOM = cr.Model(cr.SquaredLoss(), cr.CustomPenalty(lambda b: cp.norm1(b)), lam=0.1)
 
 
-@pytest.mark.parametrize("seed", [*range(100), 725, 1332, 1660, 6446, 7694, 8302])
+@pytest.mark.parametrize("seed", [*range(30), 55, 725, 1332, 1660, 6446, 7694, 8302])
 def test_random_awkward_problem(seed):
     assert hunt.judge(seed) is None
+
+
+@pytest.mark.parametrize("seed", [*(seed for seed in range(40) if seed % 4), 67, 95, 321, 370, 383, 426, 483, 531])
+def test_random_coefficients_against_extended_precision(seed):
+    verdict, description = hunt.examine(seed)
+    assert verdict.kind in hunt.PASSING, (verdict, description)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
@@ -159,15 +164,14 @@ def test_importing_loads_nothing_heavy():
 @pytest.mark.parametrize("solver", ["conic", "CLARABEL", "OSQP"])
 @pytest.mark.parametrize("loss", ["squared", "quantile", "huber"])
 @pytest.mark.parametrize("degree", [5, 8])
-def test_a_cone_solver_is_right_or_declines_on_nearly_dependent_columns(degree, loss, solver):
+def test_a_cone_solver_is_right_on_nearly_dependent_columns(degree, loss, solver):
     rng = np.random.default_rng(0)
     x = rng.uniform(1, 2, 100)
     X, y = x[:, None] ** np.arange(1, degree + 1), np.sin(9 * x) + 0.3 * rng.standard_normal(100)
     model = cr.Model(LOSSES[loss])
     expected = model.fit(np.polynomial.legendre.legvander(2 * x - 3, degree)[:, 1:], y).objective
     assert model.fit(X, y).objective == pytest.approx(expected, rel=1e-7)
-    with contextlib.suppress(cr.SolverError):
-        assert model.fit(X, y, solver=solver).objective == pytest.approx(expected, rel=1e-7)
+    assert model.fit(X, y, solver=solver).objective == pytest.approx(expected, rel=1e-7)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")

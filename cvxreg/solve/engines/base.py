@@ -29,6 +29,8 @@ class Engine(ABC):
     """Whether one solve costs less than forming a Hessian, so that a stale Hessian is worth keeping."""
     exact = False
     """Whether it ends in finitely many steps, so that more accuracy costs nothing."""
+    by_prox = False
+    """Whether its zeros and ties come from a prox, and so are exact at any strength."""
     can_be_careful = False
     """Whether it reaches the accuracy of QR on a `careful` model."""
 
@@ -158,7 +160,7 @@ class Penalized(Engine):
             return 0.0 if abs(tried[multiplier][1]) <= close else tried[multiplier][1]
 
         if t == 0:
-            if not self.exact and not self.form.is_separable or excess(OVERWHELMING) or tried[OVERWHELMING][1]:
+            if not (self.exact or self.by_prox or self.form.is_separable) or excess(OVERWHELMING) or tried[OVERWHELMING][1]:
                 raise Unsolved("No multiplier meets a budget of 0")
             return tried[OVERWHELMING][0], [OVERWHELMING]
         here, factor = self.multiplier or self.first_guess(model) or 1.0, 1.25 if self.multiplier else 2.5

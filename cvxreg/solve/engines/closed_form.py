@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.face import Bend, compact_matrix
@@ -59,11 +60,16 @@ class ClosedForm(Penalized):
             bend = bend.plus_rows(
                 compact_matrix(argument.matrix), np.zeros(argument.size) + strengths[role] * atom.curvatures[:, 0]
             )
+        if problem.objective.loss.shift_invariant and (width := problem.objective.predictor.width) > 1:
+            # The loss ignores a shift of all classes. Where no penalty decides it, the steps leave it alone.
+            sums = sp.kron(sp.eye_array(form.width // width), np.ones((1, width)), "csr")
+            idle = (sums @ bend.diagonal == 0) & (not form.others)
+            bend = bend.plus_rows(compact_matrix(sums[idle]), problem.natural[::width][idle]) if idle.any() else bend
         system = factor(model.curvature, form.places, bend, problem.natural, careful=model.careful or None)
         gradient, before = model.gradient, np.inf
         for _ in range(MOST_REFINEMENTS):
             force = gradient + self._push(z[None], strengths[None])[0]
-            step = system.solve(force, within_rank=True)
+            step = system.solve(force, None if model.by_rows else model.allowance / 100, within_rank=True)
             if not (gain := step @ force) < before / 4:
                 break
             z = z - step

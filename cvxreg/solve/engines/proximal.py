@@ -47,6 +47,7 @@ class Proximal(ByProx):
     """FISTA with the gradient restart of O'Donoghue and Candes, and a step that follows the local curvature."""
 
     name = "proximal gradient"
+    by_prox = True
     step = 0.0
 
     def minimize(self, model: QuadraticModel, strengths: Array) -> Array:

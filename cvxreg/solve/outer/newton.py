@@ -53,7 +53,7 @@ class Newton(Method):
         super().__init__(problem, engine, tol)
         objective = problem.objective
         self.solved: list[Solved] = []
-        self.start = engine.form.coefs(engine.x), objective.start
+        self.start = engine.form.coefs(engine.x.copy()), objective.start
         self.careful = False
         self.curvature: Curvature | None = None
         self.wasted = 0.0
@@ -67,10 +67,7 @@ class Newton(Method):
 
     def restrict(self, features: Array, held: Array | None, previous: Self | None) -> Self:
         smaller = super().restrict(features, held, previous)
-        smaller.on_flat_tail, smaller.start = (
-            self.on_flat_tail,
-            (smaller.engine.form.coefs(smaller.engine.x), self.start[1]),
-        )
+        smaller.on_flat_tail, smaller.start = self.on_flat_tail, (smaller.start[0], self.start[1])
         if previous is not None:
             entering = smaller.start[0][previous.objective.size :]
             unknown = np.array([entering, np.full(len(entering), np.nan)])
@@ -149,6 +146,7 @@ class Newton(Method):
             self.solved, solution = solved, certify(self.problem, point, candidate, evaluation, self.curvature, self.tol)
         return self.require(solution)
 
+    @np.errstate(over="ignore", invalid="ignore")  # a step may overshoot, and the line search then shortens it
     def _solve(self, point: Points, tol: float) -> tuple[Candidate, Evaluation]:
         objective, tol, width = self.objective, tol * self.demand * 8, self.objective.predictor.width
         where = log(point.lams[0] + TINY) + float(point.budgets.sum())
