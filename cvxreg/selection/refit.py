@@ -59,6 +59,8 @@ class Refit(Part, ABC):
             raise InputError(f"{self.name} takes a model, as in {self.name}(lasso(0.1)).fit(X, y), not a {found}.")
         if self.model.terms[0] is None:
             raise InputError(f"{self.name} needs a penalty that lam scales, and {self.model!r} has none.")
+        if not self.model.minimises_loss:
+            raise InputError(f"{self.name} needs the loss in the objective. Use model.as_penalized(lam).")
 
     @property
     def loss(self) -> Loss:

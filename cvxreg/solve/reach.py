@@ -23,7 +23,7 @@ from cvxreg.solve.records import Solution
 from cvxreg.solve.run import points_at, solve_points, without_moving
 from cvxreg.solve.system import factor
 from cvxreg.support.arrays import Array
-from cvxreg.support.tolerances import DEFAULT_TOL
+from cvxreg.support.tolerances import DEFAULT_TOL, DEPENDENT
 
 LEAST_GAIN, GAIN_PER_COLUMN = 1.0, 0.05
 """The log-likelihood that may be left: what AIC asks of one column, or a tenth of what noise gives all of them."""
@@ -50,6 +50,8 @@ def lowest_lambda(problem: Problem, lams: Array, top: Solution, end: Solution) -
             if spent >= SATURATED or gains.left(end) <= gains.allowance(end):
                 return lam
             lam /= STRIDE if spent < SATURATED / 4 else STRIDE**0.5
+            if start is not None and lam < start * DEPENDENT ** (1 + form.is_quadratic):
+                break  # the rank is low, and from here on the fit would follow the columns' rounding
             end = fit_at(problem, lam, start)
             tried.append((lam, end))
     least = _rest(tried[-1][1])

@@ -100,6 +100,14 @@ def test_the_usual_range_stays_where_it_is_enough_or_asked_for():
     assert lams[-1] / lams[0] == pytest.approx(1e-3)
 
 
+@pytest.mark.parametrize("model", [cr.lasso(), cr.ridge(), cr.quantile(0.5, cr.L1())], ids=repr)
+def test_wide_data_of_low_rank_end_where_their_loss_does(model):
+    X, y = make_data(n=30, p=4)
+    path = model.path(np.tile(X, 10), y, n_lams=4)
+    assert path.lams[-1] > 1e-7 * path.lams[0]
+    assert path.loss_values[-1] == pytest.approx(cr.Model(model.loss).fit(X, y).loss_value, rel=0.1)
+
+
 def test_the_grid_ignores_the_solver_the_weights_scale_and_merged_rows():
     X, y = dollars(90, 5)
     weights = np.arange(90) % 4

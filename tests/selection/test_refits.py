@@ -110,6 +110,7 @@ def test_bad_refits():
         (lambda: cr.relax(cr.lasso(), 2), "phi"),
         (lambda: cr.adaptive(cr.ols()), "needs a penalty"),
         (lambda: cr.adaptive(cr.lasso(), initial=[1, 2]).fit(X, y), "initial has shape"),
+        (lambda: cr.relax(cr.lasso().as_loss_constrained(1)), "loss in the objective"),
         (lambda: cr.scad(1, gamma=2), "above 2"),
         (lambda: cr.mcp(cr.ridge()).fit(X, y), "cannot be reweighted"),
         (lambda: cr.mcp(cr.Model(cr.SquaredLoss(), PENALTIES["sorted"])).fit(X, y), "cannot be reweighted"),
