@@ -1,6 +1,7 @@
 """`verify_equivalence`, with every edge of the correspondence between lambda and t."""
 
 import pickle
+from importlib.metadata import version
 
 import cvxpy as cp
 import numpy as np
@@ -215,3 +216,104 @@ def test_a_breakpoint_too_slight_for_a_nudge_of_lambda():
     unpenalized = np.abs(solve_declaration(cr.quantile([0.3, 0.7]), Z, v).coef.value).sum()
     report = verify_equivalence(cr.quantile([0.3, 0.7], cr.L1(), t=0.9999 * unpenalized), Z, v)
     assert report.holds and report.t_interval[0] <= report.t <= report.t_interval[1]
+
+
+def within(eps, loss=None, penalty=None, **options):
+    return cr.Model(None, penalty or cr.L1(), constraints=[(loss or cr.SquaredLoss()) <= eps], **options)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), PAIRS[::2])
+def test_three_forms_from_eps(loss, penalty):
+    model = cr.Model(LOSSES[loss], PENALTIES[penalty], lam=0.03)
+    data = make_data(model.loss, n=40)
+    fit = model.fit(*data)
+    report = verify_equivalence(model.as_loss_constrained(fit.loss_value), *data)
+    assert report.holds and report.t == pytest.approx(fit.penalty_value, rel=1e-5)
+    assert 0.999 * report.lam_interval[0] <= 0.03 <= 1.001 * report.lam_interval[1] or "interval" in repr(report)
+    assert "cone program" in report.loss_constrained.route and "search" not in report.loss_constrained.route
+
+
+@pytest.mark.parametrize("units", [(1, 1), (1e8, 1e-6), (1e-8, 1e5)])
+def test_claimed_triples(units):
+    data, lam = (X * units[0], y * units[1]), 0.1 * units[0] * units[1]
+    found = verify_equivalence(cr.lasso(lam), *data, all_forms=True)
+    assert found.holds and found.loss_constrained.multipliers[0] == pytest.approx(1 / lam)
+    t, eps = (float(f"{each:.6g}") for each in (found.t, found.eps))
+    for model, claim in ((cr.lasso(lam), {}), (cr.lasso(t=t), {}), (within(1), {"lam": lam, "t": t})):
+        verdicts = [verify_equivalence(model, *data, eps=k * eps, **claim) for k in (1, 0.999, 1.001)]
+        assert [each.holds for each in verdicts] == [True, False, False] and "gives eps" in repr(verdicts[1])
+
+
+def test_the_ends_of_a_budget_on_the_loss():
+    slack = verify_equivalence(within(1e3), X, y)
+    assert slack.holds and slack.t == 0 and slack.lam == pytest.approx(LAMBDA_MAX) and "is slack" in repr(slack)
+    assert verify_equivalence(within(1e3, penalty=cr.L2Squared()), X, y).lam == np.inf
+    tightest = verify_equivalence(within(cr.ols().fit(X, y).loss_value), X, y)
+    assert tightest.holds and tightest.lam == pytest.approx(0, abs=1e-6)
+    wide = correlated(12, 30)
+    target, b, b0 = response(cr.SquaredLoss(), wide), cp.Variable(30), cp.Variable()
+    least = cp.Problem(cp.Minimize(cp.norm1(b)), [wide @ b + b0 == target]).solve(solver="CLARABEL")
+    pursuit = verify_equivalence(within(0), wide, target)
+    assert pursuit.holds and pursuit.lam == 0 and pursuit.t == pytest.approx(least)
+
+
+def test_eps_along_a_path_and_on_the_staircase():
+    lasso = cr.lasso().path(X, y, n_lams=6)
+    for options in ({"path": True, "n_lams": 6}, {"ts": lasso.loss_values}, {"lams": lasso.lams, "all_forms": True}):
+        curve = verify_equivalence(within(1), X, y, **options)
+        assert curve.holds and all(each.loss_constrained for each in curve)
+        np.testing.assert_allclose([curve.lams, curve.epss], [lasso.lams, lasso.loss_values], rtol=1e-4)
+    # At the breakpoint 0.25 the coefficient runs from 1 to 2, and the loss from 0.75 to 0.5.
+    verdicts = [verify_equivalence(MEDIAN, ONES, STEPS, lam=0.25, eps=eps).holds for eps in (0.5, 0.6, 0.75, 0.8)]
+    assert verdicts == [True, True, True, False]
+
+
+def test_forms_that_do_not_exist_are_refused():
+    with pytest.raises(cr.InputError, match="Fixed term"):
+        verify_equivalence(cr.Model(cr.SquaredLoss(), cr.L1() + cr.Fixed(cr.L2Squared())), X, y, eps=1)
+    with pytest.raises(cr.InputError, match="no loss"):
+        verify_equivalence(cr.Model(None, cr.L1(), constraints=cr.Bounds(1, 2)), X, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "claim"),
+    [
+        (MEDIAN, (ONES, STEPS), {"lam": 0.3}),
+        (MEDIAN, (ONES, STEPS), {"lam": 0.25, "t": 1.4}),
+        (MEDIAN, (ONES, STEPS), {"lam": 0.6, "t": 1}),
+        (cr.lasso(100), (X, y), {}),
+        (cr.lasso(0), (X, y), {"t": 100}),
+        (cr.lasso(0.1), (X, y), {"t": 1}),
+    ],
+)
+def test_the_verdict_is_that_of_the_differences_shown(model, data, claim):
+    report = verify_equivalence(model, *data, **claim)
+    assert report.holds == all(getattr(report, name) <= most for name, most in report.tolerances.items())
+    if claim.get("lam") == 0.6:
+        assert report.multiplier_difference == pytest.approx(0.1 / 0.6, rel=1e-3)
+
+
+def test_the_report_states_the_data_and_the_solvers():
+    for report in (verify_equivalence(cr.lasso(0.1), X, y), verify_equivalence(cr.lasso(), X, y, lams=[0.1, 1])):
+        for fact in (
+            f"{len(y)} rows, {X.shape[1]} columns",
+            f"CLARABEL {version('clarabel')}",
+            cp.__version__,
+            "1e-08",
+        ):
+            assert fact in report.summary()
+    assert f"OSQP {version('osqp')}" in verify_equivalence(cr.lasso(0.1), X, y, solver="OSQP").summary()
+
+
+def test_a_large_semidefinite_cone_goes_to_scs():
+    design = correlated(40, 12)
+    target = design[:, :2] @ correlated(2, 10) + correlated(40, 10)[::-1]
+    model = cr.Model(cr.SquaredLoss(), cr.Nuclear(), lam=0.3)
+    report = verify_equivalence(model, design, target)
+    assert report.holds and f"SCS {version('scs')}" in report.summary() and report.coef_difference < 1e-6
+    smooth = cr.Fixed(cr.CustomPenalty(lambda b: cp.sum(cp.exp(b[0]))))
+    limits = [cr.L2() <= 1, cr.Bounds(upper=0.2), cr.LinearConstraint(np.ones((1, 12)), 0, 0)]
+    mixed = model.replace(penalty=cr.Nuclear() + smooth, constraints=limits)
+    fit = mixed.fit(design, target, solver="conic")
+    assert fit.route == "cone program by SCS"
+    assert fit.objective == pytest.approx(solve_declaration(mixed, design, target).problem.value, rel=1e-6)

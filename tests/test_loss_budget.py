@@ -176,6 +176,7 @@ def test_no_loss_at_all(wrap):
         (lambda: SQUARED <= -1, "never negative"),
         (lambda: SQUARED >= 1, "not a convex"),
         (lambda: cr.degrees_of_freedom(within(1).fit(X, y), X, y), "as_penalized"),
+        (lambda: cr.relax(within(1)), "as_penalized"),
     ],
 )
 def test_bad_models_are_refused(make, message):

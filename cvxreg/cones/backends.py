@@ -11,6 +11,7 @@ from typing import Any
 import clarabel
 import cvxpy as cp
 import numpy as np
+import scs
 
 from cvxreg.cones.compile import in_cvxpy
 from cvxreg.cones.program import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Program, square_root
@@ -20,6 +21,8 @@ from cvxreg.support.interrupts import interruptible
 
 INFEASIBLE, UNBOUNDED, ENDED = "infeasible", "unbounded", "ended"
 DENSE_ENOUGH_FOR_FAER = 40_000
+LARGE_SEMIDEFINITE = 200
+"""From this many rows in a semidefinite cone, an interior-point step costs as much as a hundred of SCS."""
 CAUGHT_CTRL_C: dict[str, Callable[[Any], bool]] = {
     cp.ECOS: lambda result: result["info"]["exitFlag"] == -4,
     cp.OSQP: lambda result: result.info.status == "interrupted",
@@ -88,6 +91,38 @@ def _clarabel_cones(cones: Cones) -> list[Any]:
         else:
             result.append(clarabel.GenPowerConeT(cones.power[start : stop - 1].tolist(), 1))
     return result
+
+
+def suits_scs(program: Program) -> bool:
+    """Whether it has a large semidefinite cone, and none that `run_scs` lacks."""
+    kinds, sizes = program.cones.kind[program.cones.starts], program.cones.sizes
+    return bool((sizes[kinds == PSD] >= LARGE_SEMIDEFINITE).any() and POWER not in kinds)
+
+
+def run_scs(program: Program, accuracy: float) -> Attempt:
+    """Call SCS directly. It takes the cones by kind, and a semidefinite one's triangle row by row."""
+    cones, order = program.cones, np.arange(program.m)
+    kinds, sizes = cones.kind[cones.starts], cones.sizes
+    for start, size in zip(cones.starts[kinds == PSD], sizes[kinds == PSD], strict=True):
+        order[start : start + size] = start + triangle_layout(size)[0][np.triu_indices(matrix_side(size))]
+    order = np.concatenate([order[cones.kind == kind] for kind in (ZERO, NONNEG, SOC, PSD, EXP)])
+    counts: dict[str, Any] = {
+        key: int((kinds == kind).sum()) for key, kind in (("z", ZERO), ("l", NONNEG), ("ep", EXP))
+    }
+    counts |= {"q": sizes[kinds == SOC].tolist(), "s": [matrix_side(size) for size in sizes[kinds == PSD]]}
+    P = program.P.where(program.P.row <= program.P.col).csc(program.n, program.n)
+    A = program.A._replace(row=np.argsort(order)[program.A.row]).csc(program.m, program.n)
+
+    def solve(_: Event) -> Any:
+        with without_printing():
+            data = {"P": P, "A": A, "b": program.b[order], "c": program.q}
+            return scs.solve(data, counts, verbose=False, **_options(cp.SCS, accuracy))
+
+    result = interruptible(solve, program.entries)
+    if CAUGHT_CTRL_C[cp.SCS](result):
+        signal.raise_signal(signal.SIGINT)
+    status = next((each for each in (INFEASIBLE, UNBOUNDED) if result["info"]["status"] == each), ENDED)
+    return Attempt(status, result["x"], result["y"][np.argsort(order)])
 
 
 def matrix_side(rows: int) -> int:

@@ -90,6 +90,8 @@ def solve_checked(
     for scaled, name, accuracy in search.attempts(solver):
         if name is None:
             attempt = backends.run_clarabel(scaled.program, accuracy)
+        elif name == cp.SCS and backends.suits_scs(program):
+            attempt = backends.run_scs(scaled.program, accuracy)
         else:
             attempt = backends.run_cvxpy(scaled.program, accuracy, name)
         # Where only epigraph variables have a cost, a claim of unboundedness is far more likely a scaling artefact.
@@ -130,6 +132,8 @@ class _Search:
     def attempts(self, solver: str | None) -> Iterator[tuple[ScaledProgram, str | None, float]]:
         """Tighter tolerances, then other units, then other solvers."""
         program, unit = self.program, self.units.objective
+        if solver is None and backends.suits_scs(program):
+            yield self.first, cp.SCS, TIGHT_ACCURACY
         if not (program.cones.kind > SOC).any():
             yield self.first, solver, LOOSE
         yield self.first, solver, TIGHT_ACCURACY

@@ -1,4 +1,4 @@
-"""Check that the penalized and the constrained form of a model have the same solutions."""
+"""Check that the penalized, constrained and loss-constrained forms of a model have the same solutions."""
 
 from cvxreg.equivalence.report import Equivalence, EquivalencePath
 from cvxreg.equivalence.verify import verify_equivalence

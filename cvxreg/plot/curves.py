@@ -190,22 +190,27 @@ def cross_validation(result: CrossValidation, *, ax: Axes | None = None) -> Axes
     ax.set_ylabel(f"held-out {literal(score_name(result.scoring), 44)}")
     style.legend(ax)
     if np.ptp(counts := result.path.n_nonzero[order]):
-        # Each tick stands at the point of the grid that is nearest to an even spacing.
-        scale = ax.xaxis.get_transform()
-        along = scale.transform(grid)
-        shown = np.unique(np.abs(along - np.linspace(along[0], along[-1], 7)[:, None]).argmin(1))
-        top = ax.secondary_xaxis("top")
-        top.set_xscale("function", functions=(scale.transform, scale.inverted().transform))
-        top.set_xticks(grid[shown], [str(count) for count in counts[shown]], fontsize="small")
-        top.minorticks_off()
-        top.set_xlabel("nonzero coefficients", fontsize="small")
+        _label_above(ax, grid, [str(count) for count in counts], "nonzero coefficients")
     return ax
+
+
+def _label_above(ax: Axes, grid: Array, labels: list[str], title: str) -> None:
+    """An upper axis. Each tick stands at the point of the grid that is nearest to an even spacing."""
+    scale = ax.xaxis.get_transform()
+    along = scale.transform(grid)
+    shown = np.unique(np.abs(along - np.linspace(along.min(), along.max(), 7)[:, None]).argmin(1))
+    top = ax.secondary_xaxis("top")
+    top.set_xscale("function", functions=(scale.transform, scale.inverted().transform))
+    top.set_xticks(grid[shown], [labels[place] for place in shown], fontsize="small")
+    top.minorticks_off()
+    top.set_xlabel(title, fontsize="small")
 
 
 def equivalence(curve: EquivalencePath, *, ax: Axes | None = None) -> Axes:
     """Lambda against the penalty t of its solution, with the constrained form's multipliers laid over it.
 
-    Where one value matches an interval of the other, the line runs along that interval.
+    Where one value matches an interval of the other, the line runs along that interval. The upper axis gives the budget
+    on the loss that matches each t.
     """
     style.require(curve, EquivalencePath, "curve", "verify_equivalence(model, X, y, path=True)")
     ax = style.axes(ax)
@@ -218,6 +223,13 @@ def equivalence(curve: EquivalencePath, *, ax: Axes | None = None) -> Axes:
     ):
         if (shown := chosen & np.isfinite(curve.multipliers)).any():
             ax.plot(curve.ts[shown], curve.multipliers[shown], linestyle="none", markersize=5, fillstyle="none", **look)
+    if third := [each.loss_constrained for each in curve if each.loss_constrained is not None]:
+        with np.errstate(divide="ignore"):
+            pairs = np.array([(fit.objective, 1 / fit.multipliers[0]) for fit in third])
+        look = {"marker": "+", "color": style.ink(), "label": r"1 / multipliers of $\varepsilon$"}
+        ax.plot(*pairs[np.isfinite(pairs[:, 1]) & (pairs[:, 1] > 0)].T, linestyle="none", **look)
+    if np.ptp(curve.ts):
+        _label_above(ax, curve.ts, [f"{each.constrained.loss_value:.3g}" for each in curve], LOSS_BUDGET)
     if curve[0].given != "t":
         style.scale_for(ax, "y", curve.lams if (curve.multipliers > 0).all() else np.append(curve.lams, 0))
     ax.set(xlabel=AXIS_NAMES["t"], ylabel=AXIS_NAMES["lam"])

@@ -33,6 +33,8 @@ class Plane:
             raise InputError(f"model must be a model such as lasso(0.1), or its fit, not a {type(model).__name__}.")
         passed = {name: value for name, value in given.items() if value is not None}
         self.fit = fit = model if isinstance(model, Fit) else model.fit(X, y, **passed)
+        if not fit.model.minimises_loss:
+            raise InputError("The picture needs the loss in the objective. Use model.as_constrained(t).")
         if fit.coef.ndim > 1 or len(fit.coef) < 2:
             raise InputError(f"The picture needs a vector of two or more coefficients, not the shape {fit.coef.shape}.")
         self.data = fitted_data(fit, X, y, **given)

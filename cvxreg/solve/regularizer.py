@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxreg.cones.compile import Compiled, Declared, compile_function, in_cvxpy
-from cvxreg.cones.program import Program, at_most, stack
+from cvxreg.cones.program import PSD, Program, at_most, stack
 from cvxreg.forms.form import BUDGETS, FIXED, MOVING, Entrywise, Form
 from cvxreg.forms.maps import Selection
 from cvxreg.forms.read import read
@@ -131,7 +131,12 @@ class Regularizer:
             spread = np.zeros((len(coefs), self.whole.size))
             spread[:, self.entries] = coefs
             return self.whole.values(spread)
-        return np.array([[evaluate(coef.reshape(self.shape)) for evaluate in self.evaluators] for coef in coefs[:, : prod(self.shape)]])
+        return np.array(
+            [
+                [evaluate(coef.reshape(self.shape)) for evaluate in self.evaluators]
+                for coef in coefs[:, : prod(self.shape)]
+            ]
+        )
 
     def overspent(self, coefs: Array, points: Points, tol: float) -> Array:
         """Whether each theta exceeds a budget other than 0, on that budget's own scale."""
@@ -156,6 +161,11 @@ class Regularizer:
     @cached_property
     def _compiled_terms(self) -> list[Compiled | None]:
         return [None if term is None else compile_function(term.declare, self.shape) for term in self.terms]
+
+    @property
+    def is_semidefinite(self) -> bool:
+        """Whether a penalty has a semidefinite cone, which a working set would not make smaller."""
+        return any(each is not None and PSD in each.program.cones.kind for each in self._compiled_terms)
 
     @cached_property
     def _compiled_constraints(self) -> list[Compiled]:

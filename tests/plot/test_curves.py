@@ -147,3 +147,11 @@ def test_multipliers_lie_on_the_curve_and_failures_stand_out():
     assert max(distance_to(point, line(ax, "penalized fits")) for point in expected) < 1e-6
     wrong = cr.plot.equivalence(cr.verify_equivalence(cr.lasso(), X, Y, lams=lams, ts=[0.1, 0.2, 0.3]))
     assert len(line(wrong, "multipliers that do not match")) == 3
+
+
+def test_the_equivalence_plot_shows_the_budget_on_the_loss():
+    curve = cr.verify_equivalence(cr.lasso(), X, Y, path=True, n_lams=4, all_forms=True)
+    ax = cr.plot.equivalence(curve)
+    np.testing.assert_allclose(ax.lines[-1].get_xydata()[-3:], np.column_stack([curve.ts, curve.lams])[1:], rtol=1e-6)
+    shown = {float(label.get_text()) for label in ax.child_axes[0].get_xticklabels()}
+    assert shown <= {float(f"{eps:.3g}") for eps in curve.epss} and len(shown) > 2

@@ -67,6 +67,7 @@ class Conic(Engine):
             (unread or super().selects(problem))
             and not problem.regularizer.form.resting.any()
             and problem.regularizer.form.width == problem.regularizer.size
+            and not problem.regularizer.is_semidefinite
         )
 
     def restrict(self, problem: Problem, previous: Self | None) -> Self:
@@ -107,6 +108,8 @@ class Conic(Engine):
         units = Units(sizes * growth, unit, loss.m + limits[limits >= 0], loss.m + own.m * (not kinks), overspends)
         tol = max(self.tol, draft)
         answer = solve_checked(stack([loss, own]), units, tol, solver=self.solver, start=start, draft=draft > 0)
+        if self.solver is None:
+            self.name = Conic.name if answer.solver == cp.CLARABEL else f"{Conic.name} by {answer.solver}"
         y = answer.y[loss.m :]
         multipliers = np.where(limits >= 0, np.maximum(y[limits], 0), 0.0)
         shown = regularizer.whole is None and regularizer.constraints and not draft

@@ -78,8 +78,7 @@ def _matched(problem: Problem, budgets: Array, solver: str, tol: float) -> list[
     searched = np.unique(budgets[(budgets != 0) | (not ends_in_equations(problem))])
     if own and problem.objective.kind == SMOOTH and len(searched):
         try:
-            for budget, fit in search.match(searched):
-                found[budget] = Matched(fit.lam, per_unit_penalty(fit.found, fit.lam), f"lambda search > {fit.route}")
+            found.update(search.match(searched))
         except SolverError:
             after = " (after lambda search failed)"
     left = [budget for budget in np.unique(budgets)[::-1].tolist() if budget not in found]
@@ -91,8 +90,12 @@ def _matched(problem: Problem, budgets: Array, solver: str, tol: float) -> list[
             try:
                 fit = cones.within(budget)
             except Unsolved as error:
-                search.require_attainable(budget)
-                raise SolverError(f"No answer passed the optimality check at the budget {budget:g}. {error}.") from None
+                # The tightest budget leaves a cone no interior. Its fit is the limit of the penalized ones.
+                if not (search.require_attainable(budget) and (limit := dict(search.match(np.array([budget]))))):
+                    raise SolverError(
+                        f"No answer passed the optimality check at the budget {budget:g}. {error}."
+                    ) from None
+                fit = limit[budget]
             found[budget] = fit._replace(route=fit.route + after)
             progress.advance()
     return [found[budget] for budget in budgets.tolist()]

@@ -84,14 +84,20 @@ class Search:
         """Whether the fit spends the budget, on the budget's own scale."""
         return abs(fit.loss - budget) <= self.tol * abs(budget) + self.rounding(fit)
 
-    def require_attainable(self, budget: float) -> None:
-        """Raise if the unpenalized fit exceeds the budget."""
+    def require_attainable(self, budget: float) -> bool:
+        """Raise if the unpenalized fit exceeds the budget. Otherwise, whether it spends all of it."""
+        loss = self.problem.model.loss
         try:
             (fit,) = self.solve(np.zeros(1))
-        except UnboundedError:  # the loss only approaches its infimum
-            return
+        except UnboundedError:
+            if budget <= 0 and loss.classifies:
+                raise InfeasibleError(
+                    f"{loss!r} only approaches 0 on separated classes. Use a positive budget."
+                ) from None
+            return False
         if fit.loss > budget + ROUNDING**2 * self.problem.objective.unit and not self.meets(fit, budget):
-            raise BelowLeastLoss.of(self.problem.model.loss, budget, fit.loss)
+            raise BelowLeastLoss.of(loss, budget, fit.loss)
+        return self.meets(fit, budget)
 
     def match(self, budgets: Array) -> Iterator[tuple[float, Matched]]:
         """The budgets that a fit is found to spend, each with that fit. A jump in the loss leaves some out."""
@@ -107,7 +113,10 @@ class Search:
                 # Near its least value the loss hardly moves, so lambda must have settled as well.
                 settled = not abs(guess - best.lam) > self.tol * best.lam or history[-1] > history[-3] / 2
                 if self.meets(best, budget) and (settled or history[-1] <= self.rounding(best)):
-                    yield budget, best
+                    yield (
+                        budget,
+                        Matched(best.lam, per_unit_penalty(best.found, best.lam), f"lambda search > {best.route}"),
+                    )
                 elif np.isfinite(guess) and guess not in self.tried:
                     guesses.append(guess)
                     continue
