@@ -57,7 +57,7 @@ def sortedl1_path(problem: Problem, clock: Clock, tol: float) -> Solution:
 
 
 def coxnet(problem: Problem, clock: Clock, tol: float) -> Solution:
-    """It stops once the likelihood hardly changes, and its last fit then stands for the remaining points."""
+    """It stops once the likelihood hardly changes, and is then judged and timed on the points that it reached."""
     from sksurv.linear_model import CoxnetSurvivalAnalysis
     from sksurv.util import Surv
 
@@ -65,8 +65,7 @@ def coxnet(problem: Problem, clock: Clock, tol: float) -> Solution:
     model = CoxnetSurvivalAnalysis(alphas=problem.lams, l1_ratio=1.0, tol=tol, max_iter=10**7)
     with clock:
         coefs = model.fit(problem.X, y).coef_.T
-    count = len(problem.lams)
-    return Solution(np.zeros(count), coefs[np.arange(count).clip(max=len(coefs) - 1)], note=f"{len(coefs)} points")
+    return Solution(np.zeros(len(coefs)), coefs, list(range(len(coefs))), note=f"{len(coefs)} points")
 
 
 def glum_path(problem: Problem, clock: Clock, tol: float) -> Solution:

@@ -38,7 +38,8 @@ solvers <- list(
       fitter(problem$X, problem$y, family = family, lambda = problem$lams, standardize = FALSE, ...)
     }
     fit_with <- if ("control" %in% names(formals(glmnet::glmnet))) { # where glmnet 5 takes its tolerance
-      function(...) call(..., control = list(thresh = tol))
+      to_the_end <- if (family == "cox") list(fdev = 0, devmax = 1, maxit = 1e7)
+      function(...) call(..., control = c(list(thresh = tol), to_the_end))
     } else {
       function(...) call(..., thresh = tol)
     }

@@ -74,7 +74,8 @@ def solve_within(
 def _matched(problem: Problem, budgets: Array, solver: str, tol: float) -> list[Matched]:
     """A fit for each budget on the loss of a penalized problem."""
     own = solver in READING_SOLVERS
-    search, found, after = Search(grid.reading(problem), solver if own else "auto", tol), {}, ""
+    search, after = Search(grid.reading(problem), solver if own else "auto", tol), ""
+    found: dict[float, Matched] = {}
     searched = np.unique(budgets[(budgets != 0) | (not ends_in_equations(problem))])
     if own and problem.objective.kind == SMOOTH and len(searched):
         try:
