@@ -29,21 +29,28 @@ each_family = pytest.mark.parametrize(("loss", "family", "y"), FAMILIES.values()
 
 
 @each_family
-def test_fits_match_statsmodels(loss, family, y):
+def test_fits_errors_and_criteria_match_statsmodels(loss, family, y):
     given = {"sample_weight": COUNTS, "frequency_weights": True, "offset": OFFSET}
     fit, rows = cr.Model(loss).fit(X, y, **given), np.arange(N).repeat(COUNTS)
     peer = sm.GLM(y[rows], sm.add_constant(X[rows]), family, offset=OFFSET[rows])
     theirs = peer.fit(tol=1e-13)
     assert_allclose(fit.parameters, theirs.params, atol=1e-6)
     assert_allclose(fit.predict(X, OFFSET)[rows], theirs.fittedvalues, rtol=1e-5)
+    robust = peer.fit(theirs.params, method="newton", cov_type="HC0").bse * np.sqrt(len(rows) / (len(rows) - 5))
+    assert_allclose(fit.inference.standard_errors, robust, rtol=1e-5)
+    found = cr.information_criteria(fit, X, y, **given)
+    assert_allclose([found.aic[0], found.bic[0]], [theirs.aic, theirs.bic_llf], rtol=1e-6)
 
 
 @each_family
-def test_folds_are_scored_by_deviance(loss, family, y):
+def test_folds_are_scored_by_deviance_and_a_path_finds_the_columns(loss, family, y):
     folds, model = [(np.arange(100), np.arange(100, N))], cr.lasso(0.02, loss=loss)
     result = cr.cross_validate(model, X, y, cv=folds, lams=[0.02], offset=OFFSET, scoring="deviance")
     mean = model.fit(X[:100], y[:100], offset=OFFSET[:100]).predict(X[100:], OFFSET[100:])
     assert result.scores[0, 0] == pytest.approx(family.deviance(y[100:], mean) / 50, rel=1e-6)
+    path = model.path(X, y, offset=OFFSET, n_lams=10, min_ratio=0.02)
+    best = cr.information_criteria(path, X, y, offset=OFFSET).best("bic")
+    assert not path.coefs[0].any() and best.coef[0] > 0.2 and best.coef[1] < -0.1
 
 
 @pytest.mark.parametrize("power", [1.02, 1.5, 1.95])
@@ -56,6 +63,25 @@ def test_the_tweedie_density_is_a_poisson_sum_of_gammas(power, dispersion):
     expected = np.r_[-rate, logsumexp(stats.poisson.logpmf(terms, rate) + sums, axis=0)]
     found = loss.value(np.full(4, np.log(mean)), y) / dispersion + loss.log_normalizer(y, dispersion)
     assert_allclose(-found, expected, rtol=1e-8)
+
+
+def test_the_ends_of_the_families_are_other_losses():
+    counts, amounts = FAMILIES["negative binomial"][2], FAMILIES["gamma"][2]
+    for loss, same, y in [
+        (cr.TweedieLoss(1), cr.PoissonLoss(), counts),
+        (cr.NegativeBinomialLoss(1e8), cr.PoissonLoss(), counts),
+        (cr.TweedieLoss(2), cr.GammaLoss(), amounts),
+    ]:
+        ours, theirs = (cr.cross_validate(cr.lasso(loss=each), X, y, cv=2, lams=[0.05]) for each in (loss, same))
+        assert_allclose(ours.fit.parameters, theirs.fit.parameters, atol=1e-5)
+        assert_allclose(ours.scores, theirs.scores, rtol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e8])
+def test_the_unit_of_an_amount_moves_only_the_intercept(unit):
+    for loss, _, y in (FAMILIES["gamma"], FAMILIES["tweedie"]):
+        plain, scaled = (cr.lasso(0.03 * each ** (2 - loss.power), loss=loss).fit(X, each * y) for each in (1, unit))
+        assert_allclose(scaled.parameters - plain.parameters, [np.log(unit), 0, 0, 0, 0], atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -102,3 +128,6 @@ def test_bad_input():
     ]:
         with pytest.raises(cr.InputError, match=message):
             call()
+    for name in ("tweedie", "negative binomial"):
+        with pytest.raises(cr.UnboundedError):
+            cr.Model(FAMILIES[name][0]).fit(np.c_[X, y == 0], y)

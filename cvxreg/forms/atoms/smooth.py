@@ -107,6 +107,8 @@ class Smooth(Atom):
             value, first = value - lines[0], first - lines[1]
         if not _is(weight, 1):
             value, first, second = value * weight, first * weight, second * weight
+            if np.isnan(value).any():  # a row of weight 0 stays 0 where `outer` overflows
+                value, first, second = (np.where(weight == 0, 0.0, each) for each in (value, first, second))
         return (value, first, second) if _is(gain, 1) else (value, first * gain, second * (gain * gain))
 
     def values(self, u: Array) -> Array:
