@@ -89,7 +89,7 @@ def _triangle(moments: Moments, directions: Array, block: Block) -> Array:
 
 def _joined(parts: list[Array]) -> Array:
     size = parts[0].shape[1]
-    return np.linalg.qr(np.vstack([*parts, np.zeros((size, size))]), "r")
+    return np.linalg.qr(np.vstack([*parts, np.zeros((size, size))]), "r")  # type: ignore[return-value]
 
 
 def uncentre(root: Array, moments: Moments, intercept: bool) -> Array:

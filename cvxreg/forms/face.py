@@ -61,7 +61,7 @@ class Bend:
 
     @cached_property
     def _clusters(self) -> list[tuple[Matrix, Matrix, Array] | None]:
-        """For each part: its clusters' directions on the rows, those in the variables, and the curvature across them."""
+        """Each part's cluster directions, on the rows and in the variables, and the curvature across them."""
         result: list[tuple[Matrix, Matrix, Array] | None] = []
         for A, local in self.parts:
             if local.cluster is None or not len(local.along):
@@ -112,7 +112,7 @@ class Bend:
                 rows.append(scale_rows(np.sqrt(local.along), clusters[1])[local.along > 0])
                 A = A - clusters[0].T @ clusters[1]
             rows.append(scale_rows(np.sqrt(local.across), sp.csr_array(A) if sp.issparse(A) else A)[local.across > 0])
-        return np.vstack([each.toarray() if sp.issparse(each) else each for each in rows])
+        return np.vstack([each if isinstance(each, np.ndarray) else each.toarray() for each in rows])
 
     def dot(self, v: Array) -> Array:
         """The product with a vector."""
@@ -169,7 +169,7 @@ class Face:
 
     @cached_property
     def _held(self) -> tuple[Array, Array, list[tuple[Matrix, Array, Array]]]:
-        """The variables that are fixed, with their values; and other fixed rows, with their values and which are ties."""
+        """The fixed variables and their values; and other fixed rows, with their values and which are ties."""
         fixed, values, pins = self.entries.across == np.inf, self.entries.point.copy(), []
         for argument, local in self._active():
             if not (held := local.across == np.inf).any():
@@ -205,7 +205,7 @@ class Face:
 
     @cached_property
     def _classes(self) -> tuple[Array, Array, Array]:
-        """For each variable a label, shared by those that are tied, and its sign in that class; and which classes move."""
+        """Each variable's class of ties, and its sign in that class; and which classes move."""
         fixed, _, pins = self._held
         width = len(fixed)
         ties = [A[mask] for A, _, mask in pins if mask.any()]

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -52,7 +52,7 @@ class Part:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> Any:
     """Equal for built-in parts, or tuples of them, with the same small arguments. Raises `TypeError` for any others."""
     if value is None or isinstance(value, int | float | str):
         return value

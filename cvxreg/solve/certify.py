@@ -31,7 +31,7 @@ from cvxreg.support.tolerances import (
 MARGIN = 3.0
 """A step that is estimated on a neighbour's face must be this much shorter."""
 STIFF = 1e8
-"""A row that is held fixed, other than a zero or a tie, stands as a square with this multiple of the loss's curvature."""
+"""A fixed row, other than a zero or a tie, stands as a square with this multiple of the loss's curvature."""
 
 
 def certify(
@@ -265,7 +265,7 @@ class Conditions:
         if len(free) == len(z) and face.basis is None and problem.regularizer.whole is None:
             return True, 0.0
 
-        # Rounding in the predictions disturbs the duals too, unless the face can absorb it. A random sample shows how much.
+        # Rounding in the predictions disturbs the duals too, unless the face absorbs it. A sample shows how much.
         shake = form.coefs(np.cos(np.arange(1.0, len(z) + 1) ** 2) * (EPS * reach / np.sqrt(len(z)) / scale))
         shaken, steps = form.lift(curvature.dot(shake)), np.zeros((2, len(z)))
         steps[:, free] = -system.solve(np.array([residual, shaken])[:, free], noise[free])

@@ -209,7 +209,7 @@ class Curvature:
         ), place * width + entries % width
 
     def block(self, entries: Array) -> Array:
-        """A copy of the block for some entries, which may repeat. The entry -1 stands for a variable that the loss lacks."""
+        """A copy of the block for some entries, which may repeat. -1 stands for a variable that the loss lacks."""
         if self.is_diagonal:
             result = (entries[:, None] == entries) * self.diagonal[entries]
         else:

@@ -58,7 +58,8 @@ def _advice(problem: Problem, solver: str) -> str:
     if solver != "auto":
         return 'Try solver="auto"'
     if scale.max() > WIDE_UNITS * scale.min():
-        return f"The columns' sizes span a factor of {scale.max() / scale.min():.0e}: rescale them, or use standardize=True"
+        span = scale.max() / scale.min()
+        return f"The columns' sizes span a factor of {span:.0e}: rescale them, or use standardize=True"
     if problem.least_singular_value < 1 / WIDE_UNITS:
         return "Some columns are nearly dependent: drop one of them, or add a term such as Fixed(1e-8 * L2Squared())"
     return (

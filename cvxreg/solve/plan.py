@@ -91,7 +91,7 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
 
 
 def _atoms_come_first(problem: Problem, points: Points) -> bool:
-    """A small residual is all that an interior point proves, and that says little where the objective is nearly flat."""
+    """An interior point proves only a small residual, which says little where the objective is nearly flat."""
     is_mixed = problem.objective.kind != PIECEWISE_LINEAR
     return LossAsAtoms.is_quick(problem) and (is_mixed or problem.is_nearly_flat(points))
 

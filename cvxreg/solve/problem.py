@@ -64,7 +64,7 @@ class Problem:
     def restrict(self, features: Array, held: Array | None, previous: "Problem | None") -> "Problem":
         """On some columns, with the form's other variables as `held`, or 0. Those of `previous` come first."""
         coefs = None if held is None else self.regularizer.form.coefs(held)
-        objective = self.objective.restrict(features, coefs, previous and previous.objective)
+        objective = self.objective.restrict(features, coefs, previous.objective if previous else None)
         regularizer = self.regularizer.restrict(flat_index(features, objective.predictor.width), held)
         return replace(self, objective=objective, regularizer=regularizer, whole=self.whole or self)
 
@@ -119,7 +119,7 @@ class Problem:
 
     @cached_property
     def singular_values(self) -> Array | None:
-        """Those of `root` that are not only rounding, with its columns scaled to equal size and the largest value to 1."""
+        """Those of `root` that are not only rounding, for columns of equal size, as shares of the largest."""
         if self.root is None:
             return None
         norms, noise = np.linalg.norm(self.root, axis=0), self.objective.predictor.noise
@@ -161,7 +161,7 @@ class Problem:
 
 
 def regularizer_of(model: Specification, data: Dataset, moments: Moments | None, reads: bool) -> Regularizer:
-    """The model's penalties and constraints, bound to the columns; and given the moments, in the units of `standardize`."""
+    """The penalties and constraints, bound to the columns; and given the moments, in the units of `standardize`."""
     columns = data.columns
     moving, fixed = model.terms
     terms = [term and term.bind(columns) for term in (fixed, moving, *(each.penalty for each in model.budgets))]

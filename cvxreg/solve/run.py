@@ -36,7 +36,7 @@ def route_name(problem: Problem, route: Route) -> str:
 
 
 def solve_points(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[tuple[Solution, str]]:
-    """Solutions in order, each batch with its route. A route that fails hands the rest to the next, and is named there."""
+    """Solutions in order, each batch with its route. A route that fails hands the rest to the next."""
     failures: dict[str, Exception] = {}
     for route in routes_for(problem, points, solver, tol):
         after = f" (after {'; '.join(failures)} failed)" if failures else ""
@@ -73,7 +73,7 @@ def solve_in_order(
 
 
 def without_moving(problem: Problem) -> Problem:
-    """The problem at lambda = 0. The penalty stays if it has constraints or a domain, which may limit the coefficients."""
+    """The problem at lambda = 0. The penalty stays if it has constraints or a domain, which still apply."""
     regularizer = problem.regularizer
     if (moving := regularizer.terms[MOVING]) is None:
         return problem

@@ -19,7 +19,7 @@ class Scaling:
     level: Array
 
     def to_user(self, thetas: Array, intercepts: Array, box: tuple[Array, Array] | None) -> tuple[Array, Array]:
-        """Flattened thetas and their intercepts in the user's units, exactly on any limit of the `box` that they reach."""
+        """Thetas and their intercepts in the user's units, exactly on any limit of the `box` that they reach."""
         coefs = thetas.reshape(len(thetas), *self.shape)
         if self.units is not None:
             coefs = coefs / by_row(self.units, coefs[0])

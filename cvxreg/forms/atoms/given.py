@@ -43,7 +43,7 @@ class Given(Blocks):
         typical = (np.abs(v).max() or 1.0) * rng.standard_normal(len(v)) / 3
         rise = (self.function(typical) + self.function(-typical)) / 2 - self.function(0 * typical)
         other = 0.5 * (typical @ typical) / rise if 0 < rise < np.inf else step / 100
-        return self._is_minimum(v, step, rng) and self._is_minimum(typical, other, rng)
+        return self._is_minimum(v, step, rng) and self._is_minimum(typical, float(other), rng)
 
     def _is_minimum(self, v: Array, step: float, rng: np.random.Generator) -> bool:
         """No point near prox(v) may lie under the tangent plane that it implies.

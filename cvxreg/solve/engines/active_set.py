@@ -1,6 +1,6 @@
 """An exact engine for any table on single variables: a primal active-set method on a Cholesky factor."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -125,12 +125,12 @@ class ActiveSet(Penalized):
         total = np.zeros((3, *z.shape))
         for atom, argument, role, _ in self.form.others:
             value, first, second = (each * strengths[:, role, None] for each in total_jet([atom], argument(z)))
-            sizes = argument.absolute
+            sizes: Any = argument.absolute
             total += (
                 sizes.adjoint(value / sizes.gain),
                 argument.adjoint(first),
                 sizes.adjoint(np.nan_to_num(second, posinf=np.inf) * sizes.gain),
-            )  # type: ignore[attr-defined]
+            )
         return total
 
     @np.errstate(all="ignore")

@@ -78,7 +78,7 @@ def active_set(
         for i in range(m):
             j = order[i]
             bend = terms[point, 1, j, min(pieces_at(edges, j, x[j])[1], pieces - 1)]
-            stale, ridge[i] = stale or not ridge[i] == bend, bend
+            stale, ridge[i] = stale or ridge[i] != bend, bend
         if stale and m > most:
             return m, point
         returning = m if stale else first

@@ -22,7 +22,7 @@ OVERWHELMING = 1e100
 
 
 class Engine(ABC):
-    """Minimises a quadratic model of the loss plus the regularizer. An instance serves one solve, and keeps its warm start."""
+    """Minimises a quadratic model of the loss plus the regularizer. An instance keeps its warm start."""
 
     name: str
     cheap = True
@@ -66,8 +66,8 @@ class Engine(ABC):
         smaller.problem, smaller.form = problem, problem.regularizer.form
         return smaller
 
-    def restart(self, solution: Solution) -> None:
-        """Take this solution as the next start."""
+    def restart(self, solution: Solution) -> None:  # noqa: B027
+        """Take this solution as the next start, if the engine has one."""
 
     def companions(self, width: int) -> Array:
         """Columns that should enter a working set with any others."""
@@ -76,7 +76,7 @@ class Engine(ABC):
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
     ) -> tuple[Solution, Array]:
-        """A working set's solutions as whole ones, with the duals of the constraints; and each coefficient's KKT residual."""
+        """A working set's solutions as whole ones, with the constraints' duals; and each column's KKT residual."""
         z, form, regularizer = np.tile(held, (len(part), 1)), self.form, self.problem.regularizer
         z[:, smaller.problem.regularizer.variables] = part.variables
         self.x = z[-1]
@@ -143,7 +143,7 @@ class Penalized(Engine):
         return float(gradient @ step / spent) if 0 < spent < np.inf else 1.0
 
     def _meet_budget(self, model: QuadraticModel, point: Points) -> tuple[Array, list[float]]:
-        """What `minimize` gives at the multiplier that spends the budget, and that multiplier. Spending falls as it rises."""
+        """What `minimize` gives at the multiplier that spends the budget, and that multiplier."""
         from scipy.optimize import brentq  # slow to import
 
         t, strengths = float(point.budgets[0, 0]), point.strengths(point.budgets)
@@ -160,7 +160,8 @@ class Penalized(Engine):
             return 0.0 if abs(tried[multiplier][1]) <= close else tried[multiplier][1]
 
         if t == 0:
-            if not (self.exact or self.by_prox or self.form.is_separable) or excess(OVERWHELMING) or tried[OVERWHELMING][1]:
+            reaches_zero = self.exact or self.by_prox or self.form.is_separable
+            if not reaches_zero or excess(OVERWHELMING) or tried[OVERWHELMING][1]:
                 raise Unsolved("No multiplier meets a budget of 0")
             return tried[OVERWHELMING][0], [OVERWHELMING]
         here, factor = self.multiplier or self.first_guess(model) or 1.0, 1.25 if self.multiplier else 2.5

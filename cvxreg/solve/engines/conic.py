@@ -139,7 +139,7 @@ class Conic(Engine):
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
     ) -> tuple[Solution, Array]:
-        """One proximal-gradient step over all columns, which moves unless the solution is optimal. It also yields the duals."""
+        """One proximal-gradient step over all columns, which moves unless the solution is optimal."""
         objective, x = self.problem.objective, np.zeros(self.regularizer.size)
         x[smaller.regularizer.entries] = part.coefs[0]
         metric = objective.scale**2 * (objective.slope / objective.spread)

@@ -42,10 +42,11 @@ def _distinct(form: Form) -> list[tuple[Term, Array]] | None:
         atom, rows = term.atom, term.map
         if _kind(atom) is None or not isinstance(rows, Selection) or rows.offset.any() or not rows.gain.all():
             return None
-        own: Any = (_kind(atom), atom.sizes, rows.index, rows.gain)
+        own: tuple[Any, ...] = (_kind(atom), atom.sizes, rows.index, rows.gain)
         for other, weights in found:
             theirs: Any = other.map
-            if all(map(np.array_equal, own, (_kind(other.atom), other.atom.sizes, theirs.index, theirs.gain))):
+            pairs = zip(own, (_kind(other.atom), other.atom.sizes, theirs.index, theirs.gain), strict=True)
+            if all(np.array_equal(*pair) for pair in pairs):
                 weights[term.role] += atom.weights
                 break
         else:
@@ -165,9 +166,8 @@ class CoordinateDescent(Penalized):
                     self._try(state, _anderson(history, d, layout), strength)
                 rounds += 1
                 # Take a Newton step once the sweeps have cost more than its factorization will.
-                if rounds >= 4 + min(np.count_nonzero(state[:d]), 2 * model.curvature.row_count) ** 2 / (
-                    40 * layout.M.shape[1]
-                ):
+                order = min(int(np.count_nonzero(state[:d])), 2 * model.curvature.row_count)
+                if rounds >= 4 + order**2 / (40 * layout.M.shape[1]):
                     self._newton(state, strength)
                     rounds = 0
             else:

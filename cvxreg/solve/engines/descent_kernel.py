@@ -25,7 +25,7 @@ def _dot(matrix: Array, row: int, offset: int, vector: Array, size: int) -> floa
 
 @kernel
 def _entry(edges: Array, terms: Array, j: int, force: float, stiffness: float, l1: float) -> float:
-    """The minimiser of force * x + stiffness * x^2 / 2 + l1 * |x| plus row j of the table, which then has a knot at 0."""
+    """The minimiser of force * x + stiffness * x^2 / 2 + l1 * |x| plus table row j, which then has a knot at 0."""
     for k in range(terms.shape[2]):
         slope = force + terms[0, j, k] + (l1 if edges[j, k] >= 0 else -l1)
         x = -slope / (stiffness + terms[1, j, k] + 1e-300)

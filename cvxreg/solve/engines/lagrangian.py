@@ -160,9 +160,7 @@ class Lagrangian:
         """The Newton matrix's factor, which is kept while no curvature has changed by more than a thousandth."""
         rows, problem = self.rows, self.problem
         smoothed = [local.smoothed(self.step[span]) for local, span in zip(locals_, rows.spans, strict=True)]
-        diagonal = smoothed[0].across + self.damping * np.minimum(
-            problem.natural, self.sigma[rows.spans[0]] / FIRST
-        )
+        diagonal = smoothed[0].across + self.damping * np.minimum(problem.natural, self.sigma[rows.spans[0]] / FIRST)
         stiffness = [
             diagonal,
             *(each for local in smoothed[1:] for each in (local.across, local.direction) if each is not None),

@@ -104,7 +104,8 @@ def _is_isotropic(form: Form, width: int) -> bool:
     ):
         return False
     return form.width == form.size and all(
-        isinstance(atom, Blocks) and atom.isotropic and len(atom.sizes) == 1 and getattr(atom, "columns", width) == width
+        isinstance(atom, Blocks) and atom.isotropic and len(atom.sizes) == 1
+        and getattr(atom, "columns", width) == width
         and isinstance(argument, Selection) and argument.is_identity and not argument.offset.any()
         for atom, argument, _, _ in form.others
     )  # fmt: skip

@@ -32,7 +32,7 @@ class Method(ABC):
     def __init__(self, problem: Problem, engine: Engine, tol: float) -> None:
         self.problem, self.objective, self.engine, self.tol = problem, problem.objective, engine, tol
         self.demand = 0.1
-        """The accuracy that an iterative engine is asked for, as a multiple of `tol`. It follows what `certify` needs."""
+        """The accuracy asked of an iterative engine, as a multiple of `tol`. It follows what `certify` needs."""
 
     @property
     def route(self) -> tuple[str, ...]:
@@ -51,8 +51,8 @@ class Method(ABC):
 
     def restrict(self, features: Array, held: Array | None, previous: Self | None) -> Self:
         """The same method on some columns. Those of `previous` come first, and it gives the warm start."""
-        problem = self.problem.restrict(features, held, previous and previous.problem)
-        smaller = type(self)(problem, self.engine.restrict(problem, previous and previous.engine), self.tol)
+        problem = self.problem.restrict(features, held, previous.problem if previous else None)
+        smaller = type(self)(problem, self.engine.restrict(problem, previous.engine if previous else None), self.tol)
         smaller.demand = (previous or self).demand
         return smaller
 

@@ -39,6 +39,29 @@ class Solved(NamedTuple):
     numbers: Array
 
 
+class Progress(NamedTuple):
+    """What one step achieved, free of units."""
+
+    residual: float
+    """An estimate of the KKT residual."""
+    missed: float = np.inf
+    """The error in the model's gradient."""
+    moved: float = np.inf
+    rate: float = 1.0
+    """The factor by which that error fell."""
+    largest: float = 1.0
+    """The largest coefficient's effect."""
+
+    def has_converged(self, tol: float) -> bool:
+        """In a flat direction a small residual still leaves a large error, which the next step would show."""
+        return self.residual <= tol and self.moved * self.rate <= 10 * tol * self.largest
+
+    def has_stalled(self, last: "Progress", tol: float) -> bool:
+        """Whether the steps no longer shrink, and only follow rounding."""
+        shrinks = not self.moved > 0.5 * last.moved
+        return not shrinks and self.residual <= tol and (self.moved < 1e-3 * self.largest or self.rate > 0.9)
+
+
 class Newton(Method):
     """Minimises the loss's quadratic model plus the regularizer, and searches along the step.
 
@@ -143,61 +166,73 @@ class Newton(Method):
             self.careful |= self.engine.can_be_careful and count > 1
             solved, self.solved = self.solved, []
             candidate, evaluation = self._solve(point, self.tol / 100**count)
-            self.solved, solution = solved, certify(self.problem, point, candidate, evaluation, self.curvature, self.tol)
+            self.solved = solved
+            solution = certify(self.problem, point, candidate, evaluation, self.curvature, self.tol)
         return self.require(solution)
 
     @np.errstate(over="ignore", invalid="ignore")  # a step may overshoot, and the line search then shortens it
     def _solve(self, point: Points, tol: float) -> tuple[Candidate, Evaluation]:
         objective, tol, width = self.objective, tol * self.demand * 8, self.objective.predictor.width
         where = log(point.lams[0] + TINY) + float(point.budgets.sum())
-        state = self._first_state(where)
-        residual, missed, moved, drift = (1e-3 if self.solved else 1.0), np.inf, np.inf, np.inf
+        state, last, drift = self._first_state(where), Progress(1e-3 if self.solved else 1.0), np.inf
         for count in range(MOST_STEPS if self.engine.cheap or self.careful else MOST_STEPS // 4):
             # A Hessian that has hardly moved since it was formed is enough for a last step.
-            stale = self.wasted >= self._hessian_cost and drift * residual > tol / 10
+            stale = self.wasted >= self._hessian_cost and drift * last.residual > tol / 10
             if fresh := self.curvature is None or self.careful or stale:
                 self.curvature, self.wasted, drift = state.curvature, 0.0, 0.0
             # Rough inner solutions serve the first steps only: on a hard problem they would keep it from settling.
-            candidate, coef, model = self._step(state, point, residual if count < ROUGH_STEPS else min(residual, tol), tol)
+            expected = last.residual if count < ROUGH_STEPS else min(last.residual, tol)
+            candidate, coef, model = self._step(state, point, expected, tol)
             trial, expansion = self._expand(coef, candidate.intercepts[0]), Expansion(model, state.coef, self.careful)
-            step, slope = np.concatenate([trial.intercept - state.intercept, coef - state.coef]), state.evaluation.intercept_gradients[0]
+            step = np.concatenate([trial.intercept - state.intercept, coef - state.coef])
+            slope = state.evaluation.intercept_gradients[0]
             bend = expansion.bend(step[width:]) + float(slope @ model.curvature.corner_inverse @ slope)
             if not self._descends(state, trial, step, bend):
-                self.wasted, self.damping, residual, drift = np.inf, min(10 * self.damping, 1.0), 1.0, np.inf
-                imagined, missed, moved = np.isnan(state.evaluation.values[0]), np.inf, np.inf
+                self.wasted, self.damping, last, drift = np.inf, min(10 * self.damping, 1.0), Progress(1.0), np.inf
+                imagined = np.isnan(state.evaluation.values[0])
                 state = self._expand(*self.start) if imagined else self._backtrack(state, step, bend)
                 continue
             self.damping = max(self.damping / 10, 1e-8)
             expansion.advance(1.0)
-            # The regularizer balances the model's gradient, so what is left is that gradient's error.
-            sizes, relative = np.abs(coef) * self._step_units[width:], objective.slope / objective.floored(trial.evaluation.slopes[0])
-            before, missed = missed, objective.residuals(trial.evaluation.gradients - expansion.gradient(), trial.evaluation)[0]
-            rough = 0.0 if self.engine.exact else model.accuracy * relative
-            residual = max(missed - ROUNDING * sizes.sum() * relative, rough if candidate.kkt is None else candidate.kkt[0] * model.provisional)
-            earlier, moved = moved, float((np.abs(step) * self._step_units).max())
-            rate = min(missed / (min(before, 10 * moved * relative) if before < np.inf else moved) if moved and before else 0.0, 1.0)
-            drift += moved if self.on_flat_tail is None else np.inf
-            if self.on_close_fit is not None and moved > 0.1 and 0 <= trial.evaluation.values[0] < 1e-2 * objective.unit:
+            now = self._progress(last, trial, step, expansion.gradient(), candidate, model)
+            drift += now.moved if self.on_flat_tail is None else np.inf
+            share = trial.evaluation.values[0] / objective.unit
+            if self.on_close_fit is not None and now.moved > 0.1 and 0 <= share < 1e-2:
                 self.on_close_fit(trial.coef, trial.intercept)
             if fresh and self.on_flat_tail is not None and self._on_exponential_tail(state, trial, step, bend):
                 self.on_flat_tail()
-            # In a flat direction a small residual still leaves a large error, which the next step would show.
-            largest = sizes.max() or 1.0
-            stalled = fresh and moved > 0.5 * earlier and residual <= self.tol and (moved < 1e-3 * largest or rate > 0.9)
-            if stalled or (residual <= tol and moved * rate <= 10 * tol * largest):
+            if now.has_converged(tol) or (fresh and now.has_stalled(last, self.tol)):
                 self.start, self._slopes = (trial.coef, trial.intercept), trial.evaluation.slopes
                 numbers = np.array([np.concatenate([trial.intercept, trial.coef]), _gradient(trial)])
                 self.solved = [*self.solved[-self.batch - 2 :], Solved(where, numbers)]
                 return candidate, trial.evaluation
-            if objective.loss.outer is not None and count > 5 and trial.evaluation.values[0] < INTERPOLATING * objective.unit:
+            if objective.loss.outer is not None and count > 5 and share < INTERPOLATING:
                 raise Unsolved("The fit interpolates, and there the loss has no derivative")
-            if not fresh:
-                slow = before < np.inf and rate > 0.7
-                self.wasted, drift = (np.inf, np.inf) if slow else (self.wasted + min(1.0, 2 * rate**0.5) * (1 + count / 2), drift)
-            elif moved > 0.03:
-                self.wasted += 10 * moved
-            state = trial
-        raise Unsolved(f"Newton's method left a KKT residual of {residual:.1e}")
+            if not fresh and last.missed < np.inf and now.rate > 0.7:
+                self.wasted = drift = np.inf
+            elif not fresh:
+                self.wasted += min(1.0, 2 * now.rate**0.5) * (1 + count / 2)
+            elif now.moved > 0.03:
+                self.wasted += 10 * now.moved
+            state, last = trial, now
+        raise Unsolved(f"Newton's method left a KKT residual of {last.residual:.1e}")
+
+    def _progress(
+        self, last: Progress, trial: State, step: Array, predicted: Array, candidate: Candidate, model: QuadraticModel
+    ) -> Progress:
+        """The regularizer balances the gradient that the model `predicted`, so what is left is that one's error."""
+        objective, evaluation = self.objective, trial.evaluation
+        sizes = np.abs(trial.coef) * self._step_units[objective.predictor.width :]
+        relative = objective.slope / objective.floored(evaluation.slopes[0])
+        missed = objective.residuals(evaluation.gradients - predicted, evaluation)[0]
+        if candidate.kkt is None:
+            rough = 0.0 if self.engine.exact else model.accuracy * relative
+        else:
+            rough = candidate.kkt[0] * model.provisional
+        moved = float((np.abs(step) * self._step_units).max())
+        before = min(last.missed, 10 * moved * relative) if last.missed < np.inf else moved
+        rate = min(missed / before, 1.0) if before else 0.0
+        return Progress(max(missed - ROUNDING * sizes.sum() * relative, rough), missed, moved, rate, sizes.max() or 1.0)
 
     @cached_property
     def _step_units(self) -> Array:

@@ -133,7 +133,7 @@ class WorkingSet:
         self.smaller = self.method.restrict(self.features, self.held if self.held.any() else None, self.smaller)
 
     def _prune(self, coming: int) -> None:
-        """Drop the columns that stand at a kink, if they are many. The last solution stays feasible, so none gets worse."""
+        """Drop the columns that stand at a kink, if they are many. The last solution stays feasible."""
         form, moving = self.form, self.last != self.held
         if not form.others and not form.unread:
             moving &= ~(form.entrywise.edges == self.last[:, None]).any(1)
