@@ -181,6 +181,10 @@ class Identity(Sparse):
     def matrix(self) -> Matrix:  # type: ignore[override]
         return sp.eye_array(self.n, format="csc")
 
+    @property
+    def stored(self) -> int:
+        return self.n
+
     def predict(self, coefs: Array) -> Array:
         return coefs.copy()
 

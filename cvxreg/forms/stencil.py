@@ -1,7 +1,6 @@
 """See divided differences in the rows of a map, and recover the positions that they were taken at."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -55,7 +54,6 @@ class Stencil:
     """The largest relative error of an entry."""
 
 
-@lru_cache(2)
 @np.errstate(all="ignore")
 def stencil_of(argument: Map) -> Stencil | None:
     """The map in that form, if it has it."""

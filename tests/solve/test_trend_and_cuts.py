@@ -182,9 +182,8 @@ def test_a_long_quantile_trend_splits_the_data(order, tau):
     y = wavy(10_000)
     fit = cr.denoise(y, TV(order), lam=30.0**order, loss=cr.QuantileLoss(tau, reduction="sum"))
     assert fit.route == ("trend filter" if order > 1 else "graph cuts")
-    below, touched = y < fit.coef, np.abs(y - fit.coef) < 1e-15
-    assert (below & ~touched).mean() <= tau <= (below | touched).mean()
-    assert touched.sum() >= len(fit.change_points) + order  # a vertex
+    assert (y < fit.coef).mean() <= tau <= (y <= fit.coef).mean()
+    assert (y == fit.coef).sum() >= len(fit.change_points) + order  # a vertex
 
 
 def test_levels_of_a_signal_can_be_kept_from_crossing():

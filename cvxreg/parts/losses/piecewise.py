@@ -28,7 +28,7 @@ class QuantileLoss(Loss):
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
         tau = np.broadcast_to(self.tau, prediction.shape) if np.ndim(self.tau) else self.tau
         past = prediction - (np.broadcast_to(y.reshape(len(y), -1), prediction.shape) if np.ndim(self.tau) else y)
-        each = cp.maximum(cp.multiply(-tau, past), cp.multiply(1 - tau, past))
+        each = cp.pos(past) - cp.multiply(tau, past)
         return each if each.ndim == 1 else cp.sum(each, axis=1)
 
     def quantile_levels(self) -> Array:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from cvxreg.data.design import Dense, Design
-from cvxreg.support.arrays import Array, cholesky, sum_by
-from cvxreg.support.tolerances import RANK_TOLERANCE, TINY, WELL_CONDITIONED
+from cvxreg.support.arrays import Array, Matrix, cholesky, max_by, sum_by
+from cvxreg.support.tolerances import RANK_TOLERANCE, ROUNDING, TINY, WELL_CONDITIONED
 
 SMALL_PRODUCT = 20_000
 """Up to this many entries a general product beats a symmetric one."""
@@ -21,11 +22,13 @@ class Equations:
 
     def __init__(self, X: Design, Q: Array | None, loose: int) -> None:
         self.A, self.Q, self.gram = X.matrix, Q, _gram_of(X, loose)
+        self.apart = disjoint_columns(self.A) if Q is None and sp.issparse(self.A) else np.zeros(X.p, bool)
 
     def factor(self, weights: Array) -> Direction | None:
         """The function from force and target to step, X step and change; or None if the system is singular."""
         A, normal = self.A, self.gram(weights)
-        solve = cholesky_solver(normal if self.Q is None else normal + self.Q)
+        normal = normal if self.Q is None else normal + self.Q
+        solve = _eliminating(normal, self.apart) if 2 * self.apart.sum() > len(normal) else cholesky_solver(normal)
         if solve is None:
             return None
 
@@ -35,6 +38,33 @@ class Equations:
             return step, moved, weights * (moved + target)
 
         return direction
+
+
+def disjoint_columns(A: Matrix) -> Array:
+    """A mask of sparse columns of which no two share a row, such as the dummies of a factor with many levels."""
+    entries = sp.coo_array(A)
+    counts = np.bincount(entries.col, minlength=A.shape[1])
+    rank = np.argsort(np.argsort(-counts))[entries.col]
+    beaten = rank < max_by(entries.row, 1.0 * rank, A.shape[0])[entries.row]
+    return (counts > 0) & (np.bincount(entries.col[beaten], minlength=len(counts)) == 0)
+
+
+def _eliminating(matrix: Array, apart: Array) -> Solver | None:
+    """By the Schur complement of a diagonal block."""
+    diagonal, rest = matrix.diagonal()[apart], matrix[~apart]
+    shares = rest[:, apart] / diagonal
+    reduced = rest[:, ~apart] - shares @ rest[:, apart].T
+    reduced.flat[:: len(reduced) + 1] += ROUNDING * matrix.diagonal()[~apart]
+    if (inner := cholesky_solver(reduced) if len(reduced) else np.asarray) is None:
+        return None
+
+    def solve(rhs: Array) -> Array:
+        x = np.empty(len(rhs))
+        x[~apart] = inner(rhs[~apart] - shares @ rhs[apart])
+        x[apart] = rhs[apart] / diagonal - x[~apart] @ shares
+        return x
+
+    return solve
 
 
 def _gram_of(X: Design, loose: int) -> Callable[[Array], Array]:

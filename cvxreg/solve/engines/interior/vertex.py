@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from cvxreg.data.design import Design
+from cvxreg.solve.engines.interior.equations import disjoint_columns
 from cvxreg.solve.engines.interior.mehrotra import Guess, guesses
 from cvxreg.solve.engines.interior.pieces import Subproblem, design_of
 from cvxreg.support.arrays import Array
@@ -88,6 +89,8 @@ def finish(pieces: Subproblem, guess: Guess) -> tuple[Array, Array]:
     below, above = pieces.kinks[2:]
     sides = np.where(guess.slopes - below < above - guess.slopes, below, above)
     slopes = np.where(guess.active | np.isinf(sides), guess.slopes.clip(below, above), sides)
+    if pieces.quadratic is None and sp.issparse(pieces.kinks.A):
+        guess = _slide(pieces, guess, _gradient(pieces, guess.z, slopes))
     face, Q = ActiveKinks(pieces, guess.active), pieces.quadratic
     z, flat = face.project(guess.z), face.along
     if Q is not None and flat.size:
@@ -113,6 +116,24 @@ def _minimize_along(pieces: Subproblem, z: Array, slopes: Array, along: Array) -
     for _ in range(2):
         z = z - directions @ (_gradient(pieces, z, slopes) @ directions / values[curved])
     return z, along @ vectors[:, ~curved]
+
+
+def _slide(pieces: Subproblem, guess: Guess, gradient: Array) -> Guess:
+    """`_walk` at once for all variables that share no row and that no active kink holds.
+
+    The median of a group with an even number of rows is such a variable, and a panel has hundreds.
+    """
+    A, z, active = pieces.kinks.A, guess.z.copy(), guess.active.copy()
+    free = np.flatnonzero(disjoint_columns(A) & (active @ abs(A) == 0))
+    entries = sp.coo_array(A[:, free])
+    row, column, rate = (each[entries.data != 0] for each in (entries.row, free[entries.col], entries.data))
+    lengths = (pieces.kinks.knot - A @ z)[row] / rate
+    uphill = lengths * gradient[column] > SOLVE_ROUNDING * pieces.slope * np.abs(lengths)
+    order = np.lexsort([np.abs(lengths), uphill, column])
+    nearest = order[np.unique(column[order], return_index=True)[1]]
+    z[column[nearest]] += lengths[nearest]
+    active[row[nearest]] = True
+    return guess._replace(z=z, active=active)
 
 
 def _walk(pieces: Subproblem, z: Array, along: Array, active: Array, gradient: Array) -> tuple[Array, Array, Array]:
