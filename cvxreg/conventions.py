@@ -15,6 +15,7 @@ from cvxreg.errors import InputError
 from cvxreg.model import Model
 from cvxreg.parts.constraints.base import Bounds, DropConstantColumns
 from cvxreg.parts.losses import (
+    CoxLoss,
     GammaLoss,
     LogisticLoss,
     Loss,
@@ -35,6 +36,7 @@ _FAMILIES: dict[str, type[Loss]] = {
     "binomial": LogisticLoss,
     "poisson": PoissonLoss,
     "multinomial": MultinomialLoss,
+    "cox": CoxLoss,
     'Gamma(link="log")': GammaLoss,
     "tweedie(var.power={power}, link.power=0)": TweedieLoss,
     "negative.binomial(theta={theta})": NegativeBinomialLoss,
@@ -148,16 +150,17 @@ def from_glmnet(
     penalty_factor: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
+    cox_ties: str = "breslow",
 ) -> Model:
     """The model of R's `glmnet(x, y, lambda=lam, ...)`, with glmnet's defaults.
 
     `family` is "gaussian", "binomial", "poisson", "multinomial", or "gaussian()" for the family object, which does
     not rescale y. Other family objects are given as R's text: 'Gamma(link="log")', "negative.binomial(2)" or
     "tweedie(var.power=1.5, link.power=0)". Only "gaussian" with `alpha` < 1 needs y. As in glmnet, a constant column's
-    coefficient is 0, even without an intercept.
+    coefficient is 0, even without an intercept. "cox" takes `cox_ties`, whose default is that of glmnet 5.0.
     """
-    loss = _glmnet_loss(family)
-    _require_one_response(y, "glmnet")
+    loss = CoxLoss(cox_ties) if family == "cox" else _glmnet_loss(family)
+    _require_one_response(None if loss.compares_rows else y, "glmnet")
     net = _Net.mixed(lam, alpha)
     if family == "gaussian" and net.l2:
         net = _Net(net.l1, net.l2 / _glmnet_spread(y, sample_weight, offset, intercept))
@@ -177,12 +180,14 @@ def from_glmnet(
 
 def to_glmnet(model: Model, y: Any, *, sample_weight: Any = None, offset: Any = None) -> dict[str, Any]:
     """The arguments with which R's `glmnet` fits the model."""
-    _require_one_response(y, "glmnet")
+    _require_one_response(None if isinstance(getattr(model, "loss", None), CoxLoss) else y, "glmnet")
     net = _Net.of(model, _weights(y, sample_weight).sum(), _FAMILIES.values(), "glmnet")
     family = next(name for name, kind in _FAMILIES.items() if kind is type(model.loss))
     if family == "gaussian" and net.l2:
         net = _Net(net.l1, net.l2 * _glmnet_spread(y, sample_weight, offset, model.intercept))
-    options = {"standardize": model.standardize, "intercept": model.intercept}
+    options: dict[str, Any] = {"standardize": model.standardize, "intercept": model.intercept}
+    if isinstance(model.loss, CoxLoss):
+        options = {"standardize": model.standardize, "cox.ties": model.loss.ties}
     return {"family": family.format(**vars(model.loss)), "lambda": net.lam, "alpha": net.ratio, **options}
 
 

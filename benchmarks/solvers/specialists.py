@@ -72,7 +72,7 @@ def glum_path(problem: Problem, clock: Clock, tol: float) -> Solution:
     from glum import GeneralizedLinearRegressor, TweedieDistribution
 
     family = "gamma" if problem.loss == "gamma" else TweedieDistribution(TWEEDIE_POWER)
-    path = {"alpha": problem.lams, "alpha_search": True, "l1_ratio": 1.0}
+    path = {"alpha": problem.lams.tolist(), "alpha_search": True, "l1_ratio": 1.0}
     model = GeneralizedLinearRegressor(family=family, link="log", gradient_tol=tol, **path)
     with clock:
         model.fit(problem.X, problem.y)

@@ -195,3 +195,13 @@ def test_the_sandwich_is_the_infinitesimal_jackknife(layout, ties):
     assert_allclose(found.standard_errors**2, (moves**2).sum(0) * 6 / 5 * 59 / 57, rtol=1e-5)
     alone = cr.sandwich(fit, X, y, np.arange(60), sample_weight=weight, data=data)
     assert_allclose(fit.inference.standard_errors, alone.standard_errors)
+
+
+def test_the_translation_to_glmnet_and_back():
+    X, y, _ = survival_data(tied=True)
+    model = cr.conventions.from_glmnet(0.1, y, alpha=0.5, family="cox")
+    assert_allclose(
+        model.fit(X, y).coef, cr.elastic_net(0.1, loss=cr.CoxLoss("breslow"), standardize=True).fit(X, y).coef
+    )
+    expected = {"family": "cox", "lambda": 0.1, "alpha": 0.5, "standardize": True, "cox.ties": "breslow"}
+    assert cr.conventions.to_glmnet(model, y) == pytest.approx(expected)
