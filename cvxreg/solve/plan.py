@@ -68,7 +68,7 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
     if problem.data.is_signal and served and (signal := signal_engine(problem)):
         engine = signal(problem)
         yield Pointwise(problem, engine, tol) if engine.own_loss else _method(problem, points, signal, tol)
-    as_atoms = (kind != SMOOTH or loss.outer is not None) and solver in ("auto", "tied") and LossAsAtoms.takes(problem)
+    as_atoms = solver in ("auto", "tied") and LossAsAtoms.takes(problem)
     if first := as_atoms and kind != SMOOTH and (solver == "tied" or _atoms_come_first(problem, points)):
         yield LossAsAtoms(problem, tol)
     if kind == SMOOTH:
@@ -92,8 +92,9 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
 
 def _atoms_come_first(problem: Problem, points: Points) -> bool:
     """An interior point proves only a small residual, which says little where the objective is nearly flat."""
-    is_mixed = problem.objective.kind != PIECEWISE_LINEAR
-    return LossAsAtoms.is_quick(problem) and (is_mixed or problem.is_nearly_flat(points))
+    form = problem.regularizer.form
+    needs_cones = problem.objective.kind != PIECEWISE_LINEAR or form.width != form.size
+    return LossAsAtoms.is_quick(problem) and (needs_cones or problem.is_nearly_flat(points))
 
 
 def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:

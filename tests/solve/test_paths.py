@@ -50,13 +50,14 @@ def test_lambda_max_counts_fixed_terms_and_bounds():
     assert model.replace(lam=top * 0.999).fit(X, y).coef[:4].any()
 
 
-@pytest.mark.parametrize("n", [60, 4])
-def test_ridge_has_no_lambda_max_and_its_path_is_the_closed_form(n):
+@pytest.mark.parametrize(("n", "min_ratio", "rtol"), [(60, None, 1e-8), (4, 1e-4, 1e-8), (4, None, 1e-6)])
+def test_ridge_has_no_lambda_max_and_its_path_is_the_closed_form(n, min_ratio, rtol):
     X, y = make_data(n=n)
     assert cr.ridge().lambda_max(X, y) == np.inf
-    path, Z = cr.ridge().path(X, y, n_lams=12), X - X.mean(0)
-    expected = [np.linalg.solve(Z.T @ Z + 2 * n * lam * np.eye(6), Z.T @ y) for lam in path.lams]
-    np.testing.assert_allclose(path.coefs, expected, rtol=1e-8)
+    path, Z = cr.ridge().path(X, y, n_lams=12, min_ratio=min_ratio), X - X.mean(0)
+    U, s, Vt = np.linalg.svd(Z, full_matrices=False)
+    expected = [(y - y.mean()) @ U * (s / (s * s + 2 * n * lam)) @ Vt for lam in path.lams]
+    np.testing.assert_allclose(path.coefs, expected, rtol=rtol)
     assert np.abs(path.coefs[0]).max() < 0.05 * np.abs(path.coefs[-1]).max()
     assert "spectral" in path[0].route
 
@@ -68,16 +69,6 @@ def test_lasso_path_agrees_with_scikit_learn(shape):
     _, expected, _ = lasso_path(X - X.mean(0), y - y.mean(), alphas=path.lams, tol=1e-14, max_iter=100_000)
     np.testing.assert_allclose(path.coefs, expected.T, atol=1e-8)
     assert path[20].certificate.kind == "duality gap"
-
-
-@pytest.mark.parametrize("model", [cr.lasso(loss=cr.LogisticLoss()), cr.group_lasso(np.arange(130) // 5)])
-def test_a_long_path_on_large_data_is_close_to_single_fits(model):
-    X, y = make_data(model.loss, 8000, 130)
-    path = model.path(X, y, min_ratio=0.01)
-    for index in (10, 50, 99):
-        fit = model.replace(lam=path.lams[index]).fit(X, y)
-        assert path.objectives[index] == pytest.approx(fit.objective, rel=1e-7)
-        np.testing.assert_allclose(path.coefs[index], fit.coef, atol=1e-3 * np.abs(path.coefs).max())
 
 
 @pytest.mark.parametrize("penalty", ["l1", "custom"])

@@ -124,11 +124,11 @@ def test_lasso_with_ties_and_dependent_columns_stays_on_the_active_set():
 @pytest.mark.parametrize(
     ("model", "solver", "missing"),
     [
-        (cr.fused_lasso(), "cd", "separate into blocks"),
-        (cr.group_lasso([0, 0, 1, 1, 2, 2]), "active_set", "without groups"),
+        (cr.fused_lasso(), "cd", "separate into disjoint blocks"),
+        (cr.group_lasso([0, 0, 1, 1, 2, 2]), "active_set", "entry by entry"),
         (cr.lasso(), "closed_form", "quadratic"),
         (cr.Model(cr.SquaredLoss(), cr.CustomPenalty(rising)), "proximal", "prox"),
-        (cr.lasso(), "interior_point", "kinks"),
+        (cr.lasso(), "interior_point", "piecewise-linear"),
         (cr.Model(LOSSES["custom"]), "cd", "derivatives"),
     ],
 )

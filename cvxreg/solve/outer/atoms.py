@@ -11,7 +11,7 @@ from cvxreg.data.design import Dense
 from cvxreg.data.rows import Block
 from cvxreg.forms.atoms import Norm
 from cvxreg.forms.form import Form, Term
-from cvxreg.forms.loss import Curves
+from cvxreg.forms.loss import SMOOTH, Curves
 from cvxreg.forms.maps import Selection, Sparse
 from cvxreg.parts.losses import SquaredLoss
 from cvxreg.solve.engines.tied import Tied
@@ -37,9 +37,12 @@ class LossAsAtoms:
 
     @staticmethod
     def takes(problem: Problem) -> bool:
-        """Whether the loss is read, on rows in memory, and the engine takes the rest."""
+        """Whether the loss has kinks or straight pieces, its rows are in memory, and the engine takes the rest."""
         objective, ordered = problem.objective, any(each.order for each in problem.regularizer.constraints)
-        read = objective.loss.is_squares if objective.loss.outer else isinstance(objective.sample, Curves)
+        if objective.loss.is_squares:
+            read = objective.loss.outer is not None
+        else:
+            read = isinstance(loss := objective.sample, Curves) and (loss.kind != SMOOTH or not loss.smooth)
         return read and objective.block is not None and not ordered and not Tied.refusal(problem)
 
     @staticmethod

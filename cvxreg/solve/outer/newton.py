@@ -225,10 +225,7 @@ class Newton(Method):
         sizes = np.abs(trial.coef) * self._step_units[objective.predictor.width :]
         relative = objective.slope / objective.floored(evaluation.slopes[0])
         missed = objective.residuals(evaluation.gradients - predicted, evaluation)[0]
-        if candidate.kkt is None:
-            rough = 0.0 if self.engine.exact else model.accuracy * relative
-        else:
-            rough = candidate.kkt[0] * model.provisional
+        rough = model.accuracy * relative if candidate.kkt is None else candidate.kkt[0] * model.provisional
         moved = float((np.abs(step) * self._step_units).max())
         before = min(last.missed, 10 * moved * relative) if last.missed < np.inf else moved
         rate = min(missed / before, 1.0) if before else 0.0
