@@ -28,6 +28,8 @@ from cvxreg.support.arguments import brief
 from cvxreg.support.progress import Progress
 
 SETTINGS: tuple[str, ...] = ("solver", "tol")
+REMEMBERED = 10
+"""For how many further fits a column that was in use starts in the working set."""
 
 Solver = Callable[[Model], Fit]
 
@@ -38,10 +40,14 @@ def solver_for(model: Any, data: Dataset, settings: dict[str, Any]) -> Solver:
     if orders_curves(model.constraints, data) or with_budget(model, data)[0] is not model:
         return lambda variant: variant.fit(data, **settings)
     problem = set_up(model, data, many=True, reads=solver in READING_SOLVERS)
+    used = np.zeros(data.columns.count, int)
 
     def fit(variant: Model) -> Fit:
-        changed = problem.with_model(variant)
-        return solve_path(changed, points_at(changed, np.array([variant.lam])), None, solver, settings.get("tol"))[0]
+        used[used > 0] -= 1
+        changed = replace(problem.with_model(variant), likely=np.flatnonzero(used))
+        found = solve_path(changed, points_at(changed, np.array([variant.lam])), None, solver, settings.get("tol"))[0]
+        used[found.coef.reshape(len(used), -1).any(1)] = REMEMBERED
+        return found
 
     return fit
 

@@ -55,7 +55,7 @@ class Relaxed(PointwiseRefit):
 def relax(model: Model, phi: float = 0.0) -> Relaxed:
     """Meinshausen's relaxed lasso: select at lambda, then fit again at `phi` times lambda.
 
-    The second fit keeps the first one's zeros, and its fused neighbours too. With the default it is unpenalized,
-    apart from `Fixed` terms. The result has `fit` and `path`, and can be cross-validated.
+    The second fit keeps the first one's zeros, and its ties and other kinks too. With the default it is
+    unpenalized, apart from `Fixed` terms. The result has `fit` and `path`, and can be cross-validated.
     """
     return Relaxed(model, phi)

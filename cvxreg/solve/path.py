@@ -8,7 +8,7 @@ from cvxreg.forms.form import BUDGETS, MOVING
 from cvxreg.results import Path
 from cvxreg.solve import grid
 from cvxreg.solve.problem import Problem
-from cvxreg.solve.reach import fit_at, lowest_lambda
+from cvxreg.solve.reach import fit_at, likely_short, lowest_lambda
 from cvxreg.solve.records import Points, Solution
 from cvxreg.solve.run import points_at, report, solve_in_order
 from cvxreg.support.arrays import Array
@@ -23,11 +23,11 @@ def solve_path(problem: Problem, points: Points, budget: int | None, solver: str
 def solve_automatic(problem: Problem, count: int, ratio: float | None, solver: str, tol: float | None) -> Path:
     """The path on `count` lambdas from the top of the grid, down to `ratio` of it or else until little is left to gain.
 
-    The usual grid is mostly long enough, and its last fit shows that for nothing. A signal's seldom is.
+    The usual grid is mostly long enough, and its last fit shows that for nothing. Otherwise its end is tried first.
     """
     lams = grid.lambda_grid(problem, count, ratio)
     if ratio is None and count > 1:
-        if solver == "auto" and not problem.data.is_signal:
+        if solver == "auto" and not likely_short(problem):
             points = points_at(problem, lams)
             solution, routes = solve_in_order(problem, points, None, solver, tol or DEFAULT_TOL)
             lowest = lowest_lambda(problem, lams, solution.one(0), solution.one(count - 1))

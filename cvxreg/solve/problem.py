@@ -41,6 +41,8 @@ class Problem:
     compressed: bool
     whole: "Problem | None" = None
     """The problem of which this is some columns or one output."""
+    likely: Array | None = None
+    """The columns that a similar problem used, with which a working set begins."""
 
     @cached_property
     def context(self) -> Context:

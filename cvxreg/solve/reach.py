@@ -32,6 +32,7 @@ NOISELESS = 1e-14
 WIDE, SATURATED = 0.8, 0.5
 """For each distinct row: how many columns make the data wide, and how many degrees of freedom then end a grid."""
 STRIDE, MOST_STRIDES = 10.0, 30
+MANY_ROWS = 3e4
 MOST_REPEATS = 10
 """The most observations per row that weights are taken to stand for."""
 
@@ -56,6 +57,13 @@ def lowest_lambda(problem: Problem, lams: Array, top: Solution, end: Solution) -
             tried.append((lam, end))
     least = _rest(tried[-1][1])
     return next(lam for lam, found in tried if _rest(found) - least <= gains.allowance(found))
+
+
+def likely_short(problem: Problem) -> bool:
+    """Whether the usual grid will probably not do: on a signal, or on tall data with many rows or unequal units."""
+    count, scale = problem.moments.count, problem.objective.column_scale
+    tall = count > 2 * len(scale)
+    return problem.data.is_signal or (tall and bool(count * (scale.max() / scale.min()) ** 2 > MANY_ROWS))
 
 
 def fit_at(problem: Problem, lam: float, start: float | None = None) -> Solution:

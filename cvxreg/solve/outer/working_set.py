@@ -76,6 +76,8 @@ class WorkingSet:
         scores = 1e-9 * scores / objective.floored(evaluation.slopes[0]) + 1e-300
         if method.engine.cheap:
             scores += self._excess(self.held, evaluation, points[-1:].strengths(0 * points.budgets[:1]))
+        if (likely := method.problem.likely) is not None and len(likely) < self.most // 2:
+            scores[likely] = np.inf
         self._grow(scores, FIRST_SIZE if method.engine.cheap else 2 * FIRST_SIZE)
 
     def _explore(self, part: Solution, evaluation: Evaluation) -> bool:
