@@ -97,7 +97,7 @@ class Prox:
     def exists(self) -> bool:
         """Whether chaining is exact for this form."""
         form, taken = self.form, np.zeros(self.form.width, bool)
-        if form.unread or form.index is not None or form.width != form.size:
+        if form.unread or not form.is_anchored:
             return False
         for (atom, argument, _, _), chains in zip(form.others, self.chains, strict=True):
             plain = isinstance(argument, Selection) and argument.is_plain and not argument.offset.any()

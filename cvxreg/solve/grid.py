@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxreg.errors import SolverError
+from cvxreg.forms.atoms import Norm, Nuclear, Ordered, Table
 from cvxreg.forms.form import FIXED, MOVING
 from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH
 from cvxreg.forms.optimality import threshold
@@ -18,7 +19,7 @@ from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Solution
 from cvxreg.solve.run import points_at, solve_points
 from cvxreg.solve.setup import set_up
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, quotient
 from cvxreg.support.tolerances import DEFAULT_TOL
 
 STRIDE = 8.0
@@ -63,6 +64,8 @@ def top_of_grid(problem: Problem) -> Top:
         return Top(lam * JUST_ABOVE, True)
     if problem.objective.kind == SMOOTH and (lam := from_gradient(problem)) is not None:
         return Top(lam * (1 + 1e-13 if isinstance(problem.objective, Squares) else JUST_ABOVE), True)
+    if problem.objective.kind == SMOOTH and _is_homogeneous(problem) and (lam := _dual_norm(problem)) is not None:
+        return Top(lam, True)
     return _search(problem)
 
 
@@ -84,6 +87,50 @@ def from_gradient(problem: Problem) -> float | None:
         ):
             return None  # a ridge only ever approaches 0
     return threshold(form, z, form.lift(gradient), DEFAULT_TOL * objective.slope * problem.scale)
+
+
+def _is_homogeneous(problem: Problem) -> bool:
+    """Whether lambda scales all that there is beside the loss, and that is positively homogeneous and at least 0."""
+    form = problem.regularizer.form
+    if form.unread or form.constants.any() or problem.regularizer.budget_count or not form.terms:
+        return False
+    for atom, argument, role, _ in form.terms:
+        if isinstance(atom, Table):
+            rises = (atom.slopes[:, 0] <= 0).all() and (atom.slopes[:, -1] >= 0).all()
+            fits = rises and atom.is_conic and not atom.terms[::2].any()
+        else:
+            fits = isinstance(atom, Norm | Nuclear) or (isinstance(atom, Ordered) and atom.is_coercive)
+        if role != MOVING or argument.offset.any() or not fits:
+            return False
+    return True
+
+
+def _dual_norm(problem: Problem) -> float | None:
+    """The most that the loss falls from the null fit, to first order, for each unit of such a penalty.
+
+    Every fit gives a lower bound, and the fit at that bound a far better one (Dinkelbach). None if no fit is null.
+    """
+    objective, form = problem.objective, problem.regularizer.form
+    if problem.regularizer.vanishes:
+        null, gradient = np.zeros(objective.size), _null_gradient(problem)
+    else:
+        lams = first_guess(problem) * STRIDE ** np.arange(1.0, 12.0, 2.0)
+        if (top := next((fit for lam in lams if not (fit := probe(problem, lam)).spent), None)) is None:
+            return None
+        null, gradient = top.found.coefs[0], objective.evaluate(top.found.coefs, top.found.intercepts).gradients[0]
+    if not np.abs(gradient / objective.scale).max() > DEFAULT_TOL * objective.slope:
+        return None
+    slope = form.lift(gradient)
+    steps = -slope * (np.abs(slope) >= np.abs(slope).max() * np.array([[1.0], [0.7], [0.0]]))
+    lam, bound = float(quotient(-steps @ slope, form.values(steps)[:, MOVING]).max()), 0.0
+    for _ in range(40):
+        fit = probe(problem, lam * JUST_ABOVE if bound else 0.9 * lam)
+        better = float(gradient @ (null - fit.found.coefs[0]) / fit.spent) if fit.spent > 0 else 0.0
+        if bound and better <= bound * JUST_ABOVE:
+            return lam * JUST_ABOVE
+        bound = max(bound, better)
+        lam = bound or lam / STRIDE
+    return None
 
 
 def _null_gradient(problem: Problem) -> Array:

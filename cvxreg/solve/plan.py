@@ -14,12 +14,15 @@ from cvxreg.solve.engines.closed_form import ClosedForm, Spectral
 from cvxreg.solve.engines.conic import Conic
 from cvxreg.solve.engines.descent import CoordinateDescent
 from cvxreg.solve.engines.interior.engine import Cone, InteriorPoint
+from cvxreg.solve.engines.merging.engine import Merging
+from cvxreg.solve.engines.merging.ranked import Ranked
 from cvxreg.solve.engines.proximal import Proximal
 from cvxreg.solve.engines.tied import Tied
 from cvxreg.solve.outer.atoms import LossAsAtoms
 from cvxreg.solve.outer.basis import Rebased, Solve
 from cvxreg.solve.outer.method import LeastSquares, Method
 from cvxreg.solve.outer.newton import Newton
+from cvxreg.solve.outer.root import Root
 from cvxreg.solve.outer.screening.levels import LevelByLevel, separate
 from cvxreg.solve.outer.screening.method import Piecewise, Renewed
 from cvxreg.solve.outer.signal import OneProx, Pointwise, Signal, signal_engine
@@ -33,6 +36,8 @@ ENGINES: dict[type[Engine], str] = {
     ClosedForm: "closed_form",
     ActiveSet: "active_set",
     CoordinateDescent: "cd",
+    Merging: "tied",
+    Ranked: "tied",
     Tied: "tied",
     Proximal: "proximal",
     Conic: "conic",
@@ -71,6 +76,8 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
     as_atoms = solver in ("auto", "tied") and LossAsAtoms.takes(problem)
     if first := as_atoms and kind != SMOOTH and (solver == "tied" or _atoms_come_first(problem, points)):
         yield LossAsAtoms(problem, tol)
+    if solver == "auto" and Root.pays(problem, points):
+        yield Root(problem, solve, tol)
     if kind == SMOOTH:
         yield from _smooth_routes(problem, points, solver, tol)
     elif kind == PIECEWISE_LINEAR and solver in ("auto", "interior_point", "conic") and loss.outer is None:

@@ -1,7 +1,7 @@
 """Newton's equations for the loss plus a form, by whichever factorization their structure and condition call for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from cvxreg.cones.checked import Unsolved
+from cvxreg.data.design import Dense
 from cvxreg.forms.face import Bend, scale_rows
 from cvxreg.solve.curvature import Curvature
 from cvxreg.support.arrays import Array, Matrix, cholesky, soft_threshold
@@ -20,6 +21,8 @@ from cvxreg.support.tolerances import DEPENDENT, WELL_CONDITIONED
 ALWAYS_DENSE, MOST_DENSE, MOST_QR = 150, 4500, 2500
 LONG_ROW = 64
 """A row with more entries would fill a sparse factor, and goes into a low-rank correction instead."""
+SPARSE_FILL = 10
+"""The most entries for each column that X may add to a sparse factor."""
 DAMPING = 1e-12
 """The share of its diagonal that lets a singular matrix factor."""
 
@@ -80,6 +83,17 @@ def factor(
     return System(_pivoted(root, np.where(noise > 0, noise, np.sqrt(floor))), basis)
 
 
+def merged_block(curvature: Curvature, entries: Array, basis: Matrix) -> Array:
+    """basis' H basis, for the loss's Hessian H in these entries. Dense columns are summed first."""
+    predictor, count = curvature.predictor, basis.shape[1]
+    if "dense" in vars(curvature) or not curvature.is_full or predictor.width > 1 or entries.min() < 0:
+        return np.ascontiguousarray(basis.T @ (basis.T @ curvature.block(entries)).T)
+    assert curvature.X is not None
+    columns = scale_rows(predictor.gain[entries], basis).T @ curvature.X.columns(entries).dense().T
+    merged = replace(predictor, centre=np.zeros(count), gain=np.ones(count), distance=np.zeros(count))
+    return Curvature(merged, Dense(columns.T), curvature.second).dense
+
+
 def _cholesky(matrix: Array, floor: Array, damped: bool) -> Callable[..., Array] | None:
     diagonal = matrix.diagonal()
     unit = 1 / np.sqrt(np.where(diagonal > 0, diagonal, floor))
@@ -135,14 +149,15 @@ def _structured(
     Where X has no dense root, that factor preconditions conjugate gradients.
     """
     diagonal, long, weights, sparse = bend.diagonal, [], [], []
-    iterative = not curvature.is_diagonal and not (
+    short_rows = _sparse_rows(curvature, entries)
+    iterative = not (curvature.is_diagonal or short_rows) and not (
         curvature.has_root(len(entries)) and curvature.row_count <= MOST_DENSE
     )
     if curvature.is_diagonal or iterative:
         diagonal = diagonal + (natural if iterative else np.where(entries >= 0, curvature.diagonal[entries], 0.0))
-    else:
+    elif not short_rows:
         long, weights = [curvature.root(entries)], [np.ones(curvature.row_count)]
-    for A, w in bend.products():
+    for A, w in short_rows + bend.products():
         A = sp.csr_array(A)
         short = np.diff(A.indptr) <= LONG_ROW
         if not short.all():
@@ -182,6 +197,18 @@ def _structured(
         )
 
     return apply
+
+
+def _sparse_rows(curvature: Curvature, entries: Array) -> list[tuple[Matrix, Array]]:
+    """The loss's Hessian as rows and weights, if the rows of X are so short that they keep a factor sparse."""
+    X, predictor = curvature.X, curvature.predictor
+    if X is None or X.is_full or curvature.is_diagonal or predictor.width > 1 or X.stored > SPARSE_FILL * X.p:
+        return []
+    rows = sp.csr_array(X.columns(entries).matrix.multiply(predictor.gain[entries] * (entries >= 0)))
+    if (np.diff(rows.indptr) ** 2.0).sum() > SPARSE_FILL * len(entries):
+        return []
+    second = curvature.second.ravel()
+    return [(rows, second), ((second @ rows)[None], -curvature.corner_inverse[0])][: 1 + predictor.centred]
 
 
 def _sparse_inverse(S: Matrix) -> Callable[[Array], Array]:

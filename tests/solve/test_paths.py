@@ -124,7 +124,7 @@ def test_the_bar_shows_only_on_a_terminal(monkeypatch, terminal):
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     model, (X, y) = cr.Model(cr.SquaredLoss(), PENALTIES["custom"]), make_data()
-    model.path(X, y, lams=[0.1, 0.2])
+    model.path(X, y, lams=[0.1, 0.2], solver="conic")
     monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
-    model.path(X, y, lams=[0.1, 0.2])
+    model.path(X, y, lams=[0.1, 0.2], solver="conic")
     assert stream.getvalue().count("path") == terminal

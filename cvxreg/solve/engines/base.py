@@ -73,6 +73,11 @@ class Engine(ABC):
         """Columns that should enter a working set with any others."""
         return np.zeros(0, np.intp)
 
+    def excess(self, z: Array, evaluation: Evaluation, strengths: Array) -> Array:
+        """How much of each coefficient's gradient the form leaves over at one point. It only steers a working set."""
+        form = self.form
+        return form.coefs(np.abs(balance(form, z[None], form.lift(evaluation.gradients), strengths).residual))
+
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
     ) -> tuple[Solution, Array]:

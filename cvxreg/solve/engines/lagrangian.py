@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxreg.cones.checked import Unsolved
-from cvxreg.forms.atoms import Atom, Local, Table
+from cvxreg.forms.atoms import Atom, Local, Nuclear, Table
 from cvxreg.forms.face import Bend, Face, compact_matrix, rows_of, stack_rows
 from cvxreg.forms.form import Form
 from cvxreg.solve.problem import Problem
@@ -40,6 +40,8 @@ class Rows:
     spans: list[slice]
     curvature: Array
     """What the loss opposes to a change in each row."""
+    mixed: list[tuple[Nuclear, slice]]
+    """The terms whose prox spreads each row's rounding over its whole block."""
 
     @classmethod
     def of(cls, form: Form, natural: Array) -> "Rows":
@@ -50,7 +52,9 @@ class Rows:
         offset = np.concatenate([np.zeros(form.width), *(term.map.offset for term in form.others)])
         give = (A * A) @ (1 / natural)
         curvature = np.append(natural, 1 / np.where(give > 0, give, 1.0))
-        return cls(matrices, A, abs(A), offset, [slice(*pair) for pair in zip(ends, ends[1:], strict=False)], curvature)
+        spans = [slice(*pair) for pair in zip(ends, ends[1:], strict=False)]
+        mixed = [(t.atom, span) for t, span in zip(form.others, spans[1:], strict=True) if isinstance(t.atom, Nuclear)]
+        return cls(matrices, A, abs(A), offset, spans, curvature, mixed)
 
     def linear(self, z: Array) -> Array:
         """The rows' change for a change in the variables."""
@@ -62,7 +66,10 @@ class Rows:
 
     def extent(self, z: Array) -> Array:
         """The size of the terms that each row sums, for variables of these sizes."""
-        return np.concatenate([z, self.sizes @ z]) + np.abs(self.offset)
+        extent = np.concatenate([z, self.sizes @ z]) + np.abs(self.offset)
+        for atom, span in self.mixed:
+            extent[span] = atom.each_row(atom.total(extent[span]))
+        return extent
 
 
 class Lagrangian:

@@ -52,20 +52,21 @@ class Proximal(ByProx):
 
     def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         if not self.step:
-            v = model.scale * np.random.default_rng(0).standard_normal(len(self.x))
+            v = model.scale * np.random.default_rng(0).standard_normal(len(model.scale))
             bend = v @ model.curvature.dot(v)
             self.step = float(v @ v / bend) if bend > 0 else 1.0
         return np.array([self._descend(model, each) for each in strengths])
 
     def _descend(self, model: QuadraticModel, strengths: Array) -> Array:
-        x, step, slope = self.x, self.step, model.gradient_at(self.x)
+        form, allowance = self.form, self.form.lift(model.allowance)
+        x, step, slope = self.x, self.step, form.lift(model.gradient_at(form.coefs(self.x)))
         self.compare(x - step * slope, step * strengths[1:].max())
         y, slope_at_y, momentum = x, slope, 1.0
         for _ in range(MOST_STEPS):
             new = self.prox(y - step * slope_at_y, step, strengths)
-            new_slope, move = model.gradient_at(new), new - y
+            new_slope, move = form.lift(model.gradient_at(form.coefs(new))), new - y
             change = new_slope - slope_at_y
-            if (np.abs(change - move / step) <= model.allowance).all():
+            if (np.abs(change - move / step) <= allowance).all():
                 self.x = new
                 return self.with_duals(y - step * slope_at_y, step, strengths)
             bend, length = step * (move @ change), move @ move

@@ -1,7 +1,8 @@
 """The engine for any sum of atoms of linear maps, with constraints and variables of its own."""
 
 from dataclasses import replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from cvxreg.solve.engines.lagrangian import Lagrangian, Rows
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Evaluation, Points, Solution, objects
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, quotient
 
 
 class Tied(Penalized):
@@ -31,8 +32,19 @@ class Tied(Penalized):
         self._lay_out()
 
     def _lay_out(self) -> None:
-        self.rows = Rows.of(self.form, self.problem.natural)
-        self.y, self.strengths = np.zeros(len(self.rows.offset)), np.zeros(len(self.form.constants))
+        sizes = [self.form.width, *(term.map.size for term in self.form.others)]
+        self.starts, self.roles = np.cumsum(sizes), np.repeat([-1, *(t.role for t in self.form.others)], sizes)
+        """Where each of the other terms begins among all rows, and each row's role."""
+        self.y, self.strengths = np.zeros(len(self.roles)), np.zeros(len(self.form.constants))
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The form's rows."""
+        return Rows.of(self.form, self.problem.natural)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy serves another form, so it leaves behind what was derived from this one."""
+        return {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
@@ -50,18 +62,21 @@ class Tied(Penalized):
 
     def _places(self, smaller: "Tied") -> Array:
         """Where the rows of a working set lie among all rows."""
-        others = (self.rows.spans[1 + place].start + rows for place, rows in smaller.form.origins)
+        others = (self.starts[place] + rows for place, rows in smaller.form.origins)
         return np.concatenate([smaller.problem.regularizer.variables, *others])
 
     def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         return np.array([self._solve(model, each) for each in strengths])
 
+    def _rescale(self, strengths: Array) -> None:
+        """Carry the duals over to other strengths. Those of the variables' table follow all roles."""
+        ratios = quotient(strengths, self.strengths, 1.0)
+        self.y, self.strengths = self.y * np.append(ratios, ratios[1:].prod())[self.roles], strengths.copy()
+
     @np.errstate(all="ignore")
     def _solve(self, model: QuadraticModel, strengths: Array) -> Array:
-        ratios, y = np.where(self.strengths > 0, strengths / self.strengths, 1.0), self.y.copy()
-        y[self.rows.spans[0]] *= ratios[1:].prod()
-        for term, span in zip(self.form.others, self.rows.spans[1:], strict=True):
-            y[span] *= ratios[term.role]
+        self._rescale(strengths)
+        y = self.y
         method = Lagrangian(self.problem, self.rows, model, strengths)
         careful = model.careful or method.is_faint
         try:
@@ -70,7 +85,6 @@ class Tied(Penalized):
             if careful:
                 raise
             self.x, self.y = Lagrangian(self.problem, self.rows, model, strengths).solve(self.x, y, True)
-        self.strengths = strengths.copy()
         return np.concatenate([self.x, self.y[self.form.width :]])
 
     def outside(

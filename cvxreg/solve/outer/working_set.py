@@ -8,7 +8,6 @@ import numpy as np
 from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Blocks
 from cvxreg.forms.maps import Selection
-from cvxreg.forms.optimality import balance
 from cvxreg.solve.certify import violations_outside
 from cvxreg.solve.outer.method import Method
 from cvxreg.solve.records import Evaluation, Points, Solution
@@ -62,11 +61,9 @@ class WorkingSet:
                 self._grow(wanted, max(FIRST_SIZE, len(self.features) // (1 if engine.cheap else 2)))
 
     def _excess(self, z: Array, evaluation: Evaluation, strengths: Array) -> Array:
-        """For each column outside the set, how much of its gradient a separable form leaves over."""
-        residual = balance(self.form, z[None], self.form.lift(evaluation.gradients), strengths).residual
-        return violations_outside(self.method.objective, self.form.coefs(np.abs(residual)), evaluation, self.features)[
-            0
-        ]
+        """For each column outside the set, how much of its gradient the form leaves over."""
+        residuals = self.method.engine.excess(z, evaluation, strengths)
+        return violations_outside(self.method.objective, residuals, evaluation, self.features)[0]
 
     def _start(self, points: Points) -> None:
         """Rank the columns by their gradient at the start, less what the form absorbs where that is cheap to know."""
