@@ -37,6 +37,7 @@ from cvxreg.parts.penalties import (
     Quadratic,
     RowL2,
     SortedL1,
+    Split,
     TotalVariation,
 )
 from cvxreg.recipes import (
@@ -95,6 +96,7 @@ __all__ = [
     "RowL2",
     "SolverError",
     "SortedL1",
+    "Split",
     "SqrtLoss",
     "SquaredLoss",
     "TotalVariation",

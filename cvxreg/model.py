@@ -17,6 +17,7 @@ from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
 from cvxreg.parts.orthonormal import Orthonormal, without_groups
 from cvxreg.parts.specification import GROUPS, Specification
+from cvxreg.parts.intercept import Widened
 from cvxreg.results import Fit, Path
 from cvxreg.solve.explain import explanation
 from cvxreg.solve.grid import top_of_grid
@@ -46,7 +47,8 @@ class Model(Specification):
     identity matrix, as in `denoise`.
 
     X may also be a formula over the columns of `data`, which `sample_weight` and `offset` may then name too. A formula
-    with `- 1` is fitted without an intercept, as any formula is under `intercept=False`.
+    with `- 1` is fitted without an intercept, as any formula is under `intercept=False`. With any X, a part that has
+    a parameter `data` can read those columns.
     """
 
     def fit(
@@ -74,13 +76,20 @@ class Model(Specification):
             inner = Orthonormal.of(model, dataset)
             fit = inner.restored(inner.model.fit(replace(inner.data, wants_errors=False), solver=solver, tol=tol))
             return with_inference(fit, dataset, inner.moments, counted, lent)
+        if wide := Widened.of(model, dataset):
+            return wide.restored(wide.model._at_lam(wide.data, solver, tol)[0])[0]
         if orders_curves(model.constraints, dataset):
             return solve_between(model, dataset, partial(Model.fit, solver=solver, tol=tol))
-        if model.loss_budget is not None:
-            return solve_within(model, dataset, None, np.array([self.lam]), solver, _tolerance(tol))[0]
-        problem, restored = _problem(model, dataset, solver, many=False)
-        fit = restored(solve_path(problem, points_at(problem, np.array([self.lam])), None, solver, _tolerance(tol)))[0]
-        return with_inference(fit, problem.data, problem.moments, counted, lent)
+        path, problem = model._at_lam(dataset, solver, tol)
+        return path[0] if problem is None else with_inference(path[0], problem.data, problem.moments, counted, lent)
+
+    def _at_lam(self, data: Dataset, solver: str, tol: float | None) -> tuple[Path, Problem | None]:
+        """The path of one point, and its problem if the loss is in the objective."""
+        lams = np.array([self.lam])
+        if self.loss_budget is not None:
+            return solve_within(self, data, None, lams, solver, _tolerance(tol)), None
+        problem, restored = _problem(self, data, solver, many=False)
+        return restored(solve_path(problem, points_at(problem, lams), None, solver, _tolerance(tol))), problem
 
     def path(
         self,
@@ -117,6 +126,8 @@ class Model(Specification):
         if model.standardize == GROUPS:
             inner = Orthonormal.of(model, dataset)
             return inner.restored(inner.model.path(inner.data, budget=budget, **options))
+        if wide := Widened.of(model, dataset):
+            return wide.restored(wide.model.path(wide.data, budget=budget, **options))
         if orders_curves(model.constraints, dataset):
             return solve_between(model, dataset, partial(Model.path, budget=budget, **options))
         if model.loss_budget is not None:
@@ -198,6 +209,7 @@ def _problem(model: Model, data: Dataset, solver: str, *, many: bool) -> tuple[P
     """The problem to solve, and what turns its path into the model's."""
     model, data = without_groups(model, data)
     reads = solver in READING_SOLVERS
+    model, data = (wide.model, wide.data) if (wide := Widened.of(model, data)) else (model, data)
     inner, restored = with_budget(model, data) if reads and model.constraints else (model, lambda path: path)
     return set_up(inner, data, many=many, reads=reads), restored
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 from cvxpy.reductions import Solution
 from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_values
@@ -15,7 +16,7 @@ from cvxpy.reductions.solvers.utilities import extract_dual_value, get_dual_valu
 from cvxreg.cones.program import EMPTY, EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, Entries, Program
 from cvxreg.cones.quiet import without_advice
 from cvxreg.cones.size import require_compilable
-from cvxreg.cones.tree import operands_first
+from cvxreg.cones.tree import is_named, operands_first
 from cvxreg.errors import InputError
 from cvxreg.support.arrays import Array, Shape
 
@@ -64,14 +65,28 @@ class Compiled:
     evaluate: Callable[[Array], float] | None
     chain: Any
     inverse: list[Any]
+    order: Array
+    """The place of each of the program's variables among CVXPY's."""
+    names: dict[int, str]
+
+    def _inverted(self, x: Array, y: Array) -> Solution:
+        last = self.inverse[-1]
+        rows = get_dual_values(y, extract_dual_value, last["eq_constr"] + last["other_constr"])
+        solution = Solution(cp.OPTIMAL, 0.0, {last["var_id"]: x[np.argsort(self.order)]}, rows, {})
+        for reduction, inverse in reversed(list(zip(self.chain.reductions[:-1], self.inverse[:-1], strict=True))):
+            solution = reduction.invert(solution, inverse)
+        return solution
+
+    def named(self, x: Array) -> dict[str, Array]:
+        """The values of the variables that have names."""
+        values = self._inverted(x, np.zeros(self.program.m)).primal_vars
+        return {
+            name: values[key].toarray() if sp.issparse(values[key]) else values[key] for key, name in self.names.items()
+        }
 
     def duals(self, y: Array) -> list[Any]:
         """Each declared constraint's dual value, in CVXPY's convention."""
-        last = self.inverse[-1]
-        rows = get_dual_values(y, extract_dual_value, last["eq_constr"] + last["other_constr"])
-        solution = Solution(cp.OPTIMAL, 0.0, {last["var_id"]: np.zeros(self.program.n)}, rows, {})
-        for reduction, inverse in reversed(list(zip(self.chain.reductions[:-1], self.inverse[:-1], strict=True))):
-            solution = reduction.invert(solution, inverse)
+        solution = self._inverted(np.zeros(self.program.n), y)
         with _LOCK:  # the constraints hold the values in between
             for constraint in self.constraints:
                 if constraint.id in solution.dual_vars:  # a cone splits its flat dual into a piece for each argument
@@ -113,8 +128,15 @@ def compile_function(declare: Callable[[cp.Expression], Declared], shape: Shape)
     cones = _cones(data["dims"])
     program = Program(size, data["c"], P, Entries.of(data["A"]), data["b"], cones, float(inverse[-1]["offset"]))
     evaluate = numeric(problem.objective.expr, made[-1])
+    names = {each.id: each.name() for each in problem.variables() if is_named(each)}
     return Compiled(
-        program.select(order, np.ones(program.m, bool), size), problem.constraints, evaluate, chain, inverse
+        program.select(order, np.ones(program.m, bool), size),
+        problem.constraints,
+        evaluate,
+        chain,
+        inverse,
+        order,
+        names,
     )
 
 

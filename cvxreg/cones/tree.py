@@ -23,6 +23,11 @@ def operands_first(roots: Sequence[Any], seen: set[int]) -> list[Any]:
     return order
 
 
+def is_named(variable: cp.Variable) -> bool:
+    """Whether its author gave it a name."""
+    return variable.name() != f"var{variable.id}"
+
+
 def _operands(node: Any) -> list[Any]:
     """A node's arguments, with the expressions that CVXPY keeps beside them."""
     kind = type(node)

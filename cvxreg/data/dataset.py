@@ -7,12 +7,14 @@ from typing import Any
 from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
 from cvxreg.data.design import Design, Identity
+from cvxreg.data.extra import Extra
 from cvxreg.data.rows import Block
 from cvxreg.data.signals import without_gaps
 from cvxreg.data.streaming import chunked
 from cvxreg.data.validated import Dataset as Dataset
 from cvxreg.data.validated import Response, Unbuilt, thinned
 from cvxreg.errors import InputError
+from cvxreg.support.arguments import brief
 from cvxreg.support.memory import require_memory
 
 BYTES_PER_PREDICTION = 32.0
@@ -38,11 +40,19 @@ def resolve(
 
         # Without an intercept of its own, a loss that compares rows still makes one level of each factor redundant.
         coded = intercept or loss.compares_rows
-        data, y = (y, None) if data is None and (hasattr(type(y), "columns") or isinstance(y, Mapping)) else (data, y)
+        data, y = table_and_response(X, y, data)
         X, y, sample_weight, offset = read(X, y, sample_weight, offset, data, coded, loss.binary, needed, loss.columns)
-    elif data is not None and not loss.columns:
-        raise InputError("data= goes with a formula, as in fit('y ~ a + b', data=frame). Otherwise give X and y alone.")
+    elif data is not None and not isinstance(data, Extra):
+        if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+            raise InputError(f"data is {brief(data)}, but must be a data frame or a dict of columns.")
+        inputs.require_aligned(X=X, y=y, data=data)
     return *loss.gather(X, y, data), sample_weight, offset
+
+
+def table_and_response(X: Any, y: Any, data: Any) -> tuple[Any, Any]:
+    """`data` and y. After a formula, the data may stand in the place of y."""
+    moved = isinstance(X, str) and data is None and (hasattr(type(y), "columns") or isinstance(y, Mapping))
+    return (y, None) if moved else (data, y)
 
 
 def resolve_for(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> tuple[Any, Any, Any, Any]:
@@ -70,10 +80,11 @@ def prepare(
                 "X is a prepared Dataset, which already holds y, the weights and the offset. Give it alone."
             )
         return X
+    table = table_and_response(X, y, data)[0]
     X, y, sample_weight, offset = resolve(loss, X, y, sample_weight, offset, data, intercept)
     if isinstance(X, Unbuilt):
         matrix, columns, intercept = X.build()
-        dataset = prepare(loss, matrix, y, sample_weight, offset)
+        dataset = prepare(loss, matrix, y, sample_weight, offset, Extra.of(table, matrix.shape[0]))
         return replace(dataset, columns=columns, intercept=intercept)
     if chunked.streams(X):
         if loss.compares_rows:
@@ -106,12 +117,16 @@ def prepare(
         offset = inputs.as_offset(offset, design.n)
         if offset.shape[1:] not in ((), outputs):
             raise InputError(f"offset has shape {offset.shape}, but the predictions have shape {design.n, *outputs}.")
-    rows, proportions = Block(design, y, weight, offset), loss.classifies and classes is None
+    rows, proportions = (
+        Block(design, y, weight, offset, extra=Extra.of(table, design.n)),
+        loss.classifies and classes is None,
+    )
     return Dataset(rows, columns, outputs, thinned(y), offset is not None, classes, proportions=proportions)
 
 
 def prepare_again(model: Any, columns: Columns, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> Dataset:
     """`prepare` for the data of an existing fit, which has these columns. The rows of a formula may come as a frame."""
+    table = table_and_response(X, y, data)[0]
     if isinstance(X, str) and columns.raw is not None:
         needed = tuple(columns.raw.by_term())
         X, y, sample_weight, offset = resolve(model.loss, X, y, sample_weight, offset, data, True, needed)
@@ -124,4 +139,6 @@ def prepare_again(model: Any, columns: Columns, X: Any, y: Any, sample_weight: A
         return prepare(model.loss, X, y, sample_weight, offset, data, model.intercept)
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
     offset = inputs.offset_at(X, columns.offset if offset is None else offset)
-    return replace(prepare(model.loss, columns.encode(X), y, sample_weight, offset), columns=columns)
+    return replace(
+        prepare(model.loss, columns.encode(X), y, sample_weight, offset, Extra.of(table, len(X))), columns=columns
+    )

@@ -61,6 +61,8 @@ class Block(Rows):
     offset: Array | None = None
     index: Array | None = None
     """The positions of these rows in the whole data; None for data in memory."""
+    extra: Any = None
+    """The columns of `data=`, as an `Extra`."""
 
     @property
     def weight_or_ones(self) -> Array:
@@ -84,7 +86,7 @@ class Block(Rows):
     def take(self, index: Any) -> "Block":
         """Some of the rows."""
         rest = (None if each is None else each[index] for each in (self.weight, self.offset, self.index))
-        return Block(self.X.rows(index), self.y[index], *rest)
+        return Block(self.X.rows(index), self.y[index], *rest, self.extra and self.extra.take(index))
 
     def weighted_only(self) -> "Block":
         """Without the rows of weight 0."""

@@ -71,8 +71,13 @@ class Estimator(BaseEstimator):
         own = {name: value for name, value in params.items() if not name.startswith("model__")}
         return super().set_params(**own | {"model": changed(self.model, "model", params)})
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None) -> Self:
-        """Fit the model; with `cv`, at the lambda that cross-validation chooses. `groups` goes to the splitter."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None, data: Any = None
+    ) -> Self:
+        """Fit the model; with `cv`, at the lambda that cross-validation chooses.
+
+        `groups` goes to the splitter, and `data` holds the columns that a part reads.
+        """
         if self._loss is None or not hasattr(self.model, "path"):
             raise InputError(f"model must be a model such as lasso(0.1), not {brief(self.model)}.")
         if not self._suits(y):
@@ -84,7 +89,7 @@ class Estimator(BaseEstimator):
         inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
         X, y = self._features(X, reset=True), self._target(y)
         options = {"sample_weight": sample_weight, "offset": offset, "solver": self.solver, "tol": self.tol}
-        self.cv_, self.fit_ = self._solve(X, y, groups, options)
+        self.cv_, self.fit_ = self._solve(X, y, groups, options if data is None else options | {"data": data})
         self.lam_ = _matching_lambda(self.fit_)
         self._publish(self.fit_)
         return self

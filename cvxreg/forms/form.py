@@ -36,6 +36,15 @@ class Source(NamedTuple):
         return (own if self.owner is None else sum_by(self.owner, own, prod(self.shape))).reshape(self.shape)[()]
 
 
+class Named(NamedTuple):
+    """A variable that a part made and named."""
+
+    name: str
+    shape: tuple[int, ...]
+    start: int
+    """Its first place among the parts' own variables, which come last in a form."""
+
+
 class Term(NamedTuple):
     """atom(map(z)), times the strength of its role. The limits of a table hold at any strength."""
 
@@ -130,6 +139,9 @@ class Form:
     """The coefficient that each variable adds to, or -1."""
     origins: tuple[tuple[int, Array], ...] = ()
     """After `on`: for each of `others`, its place and its rows in the whole form."""
+    names: tuple[Named, ...] = ()
+    copies: int = 0
+    """How many of the coefficients `without_copies` has left no variable for."""
 
     @classmethod
     def of(cls, atom: Atom, argument: Map) -> "Form":
@@ -140,7 +152,7 @@ class Form:
     def join(cls, size: int, roles: int, parts: Sequence[tuple["Form", int, int | None]]) -> "Form":
         """The sum of forms of one role each, given with their new role and, for a constraint, its place."""
         width, terms, constants = size + sum(form.width - size for form, *_ in parts), [], np.zeros(roles)
-        start = size
+        start, names = size, []
         for form, role, place in parts:
             own = form.width - size
             variables = None if width == size else Selection.of(np.r_[:size, start : start + own], width)
@@ -148,8 +160,10 @@ class Form:
                 source = None if place is None or source is None else source._replace(part=place)
                 terms.append(Term(atom, argument.after(variables) if variables else argument, role, source))
             constants[role] += form.constants[0]
+            names += [each._replace(start=each.start + start - size) for each in form.names]
             start += own
-        return cls(size, width, tuple(terms), constants, tuple(each for form, *_ in parts for each in form.unread))
+        unread = tuple(each for form, *_ in parts for each in form.unread)
+        return cls(size, width, tuple(terms), constants, unread, names=tuple(names))
 
     @cached_property
     def resting(self) -> Array:
@@ -166,7 +180,7 @@ class Form:
         """A multiple."""
         scaled = (term._replace(atom=term.atom.times(factor) if factor else term.atom.domain) for term in self.terms)
         terms = tuple(term for term in scaled if term.atom is not None)
-        return Form(self.size, self.width, terms, self.constants * factor, self.unread)
+        return Form(self.size, self.width, terms, self.constants * factor, self.unread, names=self.names)
 
     def after(self, inner: Map) -> "Form":
         """The same function of a linear map of other coefficients."""
@@ -258,6 +272,11 @@ class Form:
         sums = [sum_by(self.index + 1, each, self.size + 1)[1:] for each in z.reshape(-1, self.width)]
         return np.reshape(sums, (*z.shape[:-1], self.size))
 
+    def named(self, z: Array) -> dict[str, Array]:
+        """The named variables at one point."""
+        own = z[self.size - self.copies :]
+        return {name: own[start : start + prod(shape)].reshape(shape) for name, shape, start in self.names}
+
     def lift(self, values: Array) -> Array:
         """From one value for each coefficient to one for each variable, with 0 for those that add to none."""
         if self.index is None and self.width == self.size:
@@ -334,7 +353,15 @@ class Form:
         kept = np.setdiff1d(np.arange(self.width), coefs[~edges[coefs].any(1)])
         each = (term._replace(map=term.map.on(kept, None)) if term.source else term.on(kept, None)[0] for term in terms)
         terms = [term for term in each if term.map.size]
-        return Form(self.size, len(kept), tuple(terms), self.constants, index=index[kept])
+        return Form(
+            self.size,
+            len(kept),
+            tuple(terms),
+            self.constants,
+            index=index[kept],
+            names=self.names,
+            copies=self.width - len(kept),
+        )
 
 
 def _reaches(atom: Atom, argument: Any, sign: int) -> Array:

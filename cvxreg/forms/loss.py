@@ -36,6 +36,8 @@ class RowLoss(ABC):
 
     kind: str
     shape: Shape
+    is_whole = False
+    """Whether only the rows' weighted sum has a meaning."""
 
     @abstractmethod
     def values(self, eta: Array) -> Array:
@@ -173,6 +175,10 @@ class Unread(RowLoss):
     derivatives: Callable[[Array], Any] | None
     reasons: tuple[str, ...]
     offset: Any = 0.0
+    is_whole: bool = False
+
+    def margins(self, spread: float) -> Callable[[Any], Any] | None:
+        return None if self.is_whole else super().margins(spread)
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -214,8 +220,13 @@ def squares(y: Array) -> Curves:
     return Curves(y.shape, -y.ravel(), HALF_SQUARE)
 
 
-def read_loss(prediction: cp.Variable, rows: cp.Expression, *, compare: bool = True) -> RowLoss | tuple[str, ...]:
-    """The form of an expression with one entry per row, or the reasons why it has none."""
+def read_loss(
+    prediction: cp.Variable, rows: cp.Expression, shares: Array | None = None, *, compare: bool = True
+) -> RowLoss | tuple[str, ...]:
+    """The form of an expression with one entry per row, or the reasons why it has none.
+
+    With `shares` it is a scalar, which is read if it is a sum over the rows, as that of their losses times these.
+    """
     reader = Reader([prediction], by_row=True)
     try:
         value = reader.read([rows])
@@ -224,7 +235,7 @@ def read_loss(prediction: cp.Variable, rows: cp.Expression, *, compare: bool = T
     if reader.unread:
         return tuple(f"{describe(node, prediction, 'prediction')}: {reason}" for node, reason in reader.unread)
     try:
-        loss = _row_loss(value, prediction.shape)
+        loss = _row_loss(value if shares is None else _by_row(value, len(shares)).times(1 / shares), prediction.shape)
     except Unreadable as reason:
         return (str(reason),)
     if compare:
@@ -234,11 +245,25 @@ def read_loss(prediction: cp.Variable, rows: cp.Expression, *, compare: bool = T
         prediction.save_value(at)
         with np.errstate(all="ignore"):
             wanted, found = np.reshape(rows.value, -1), loss.values(at)
+            found = found if shares is None else np.array([found @ shares])
             inside = np.isfinite(found) & np.isfinite(wanted)  # beyond a domain CVXPY's values mean nothing
             size = np.abs(wanted[inside])
             if (np.abs(found - wanted)[inside] > AGREEMENT * (size + size.sum() / len(at))).any():
                 return (MISMATCH,)
     return loss
+
+
+def _by_row(total: Value, n: int) -> Value:
+    """A scalar as the sum of n entries, each of which holds the terms on one row's predictions."""
+    size = total.affine.width
+    pieces = []
+    for piece in total.pieces:
+        if not isinstance(piece.map, Selection) or not isinstance(piece.atom, Table | Smooth | LogSumExp):
+            raise Unreadable("it is not a sum over the rows")
+        pieces.append(piece._replace(owner=piece.map.index[getattr(piece.atom, "starts", slice(None))] // (size // n)))
+    slopes = Selection(np.arange(size), total.affine.adjoint(np.ones(1)), np.zeros(size), size)
+    affine = Value(slopes).summed(np.arange(size) // (size // n), n).shifted(total.affine.offset / n).affine
+    return Value(affine, tuple(pieces))
 
 
 def _row_loss(value: Value, shape: Shape) -> RowLoss:

@@ -6,8 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.cones.tree import operands_first
-from cvxreg.forms.form import Form, Term
+from cvxreg.cones.tree import is_named, operands_first
+from cvxreg.forms.form import Form, Named, Term
 from cvxreg.forms.reading.limits import LIMITS, attribute_limits, constraint_term
 from cvxreg.forms.reading.normal import normal_terms
 from cvxreg.forms.reading.value import Piece, Unreadable, Value
@@ -46,7 +46,8 @@ def read(b: cp.Variable, expression: cp.Expression, constraints: Sequence[Any] =
     unread = tuple(f"{describe(node, b, 'b')}: {reason}" for node, reason in reader.unread)
     if compare and not unread and not _agrees(variables, expression, whole, constant, sides):
         terms, unread = [], (MISMATCH,)
-    return Form(b.size, reader.width, tuple(terms), np.array([constant]), unread)
+    names = tuple(Named(v.name(), v.shape, reader.starts[id(v)] - b.size) for v in variables[1:] if is_named(v))
+    return Form(b.size, reader.width, tuple(terms), np.array([constant]), unread, names=names)
 
 
 def describe(node: Any, variable: cp.Variable, name: str) -> str:

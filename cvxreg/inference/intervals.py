@@ -9,9 +9,13 @@ import numpy as np
 
 from cvxreg.data import inputs
 from cvxreg.data.counts import are_counts, draw_counts, whole_counts
-from cvxreg.data.dataset import resolve_for
+from cvxreg.data.dataset import prepare, resolve_for, table_and_response
+from cvxreg.data.extra import Extra
 from cvxreg.data.streaming.chunks import is_lazy
 from cvxreg.errors import InputError
+from cvxreg.model import Model
+from cvxreg.parts.base import leaves
+from cvxreg.parts.closures import require_no_closures
 from cvxreg.parts.losses import QuantileLoss
 from cvxreg.results import Fit
 from cvxreg.results.inference import tail_of
@@ -114,6 +118,10 @@ def prediction_interval(
         "sample_weight": None if weight is None else (each * (counts - out))[train],
         "offset": take_rows(shift, train),
     }
+    if isinstance(model, Model) and not all(each.is_built_in for each in leaves(model)):
+        require_no_closures(model, prepare(model.loss, X, y, sample_weight, offset, data, model.intercept))
+    if getattr(model, "sees_data", False):
+        rest["data"] = take_rows(Extra.of(table_and_response(X, y, data)[0], len(values)), train)
     try:
         fit = model.fit(take_rows(table, train), values[train], **rest, **counted)
         lower, upper = _outer(fit, take_rows(raw, held), take_rows(shift, held)).T

@@ -3,16 +3,20 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from cvxreg.data.counts import are_counts, by_outcome
 from cvxreg.data.dataset import Dataset, prepare
 from cvxreg.data.moments import measure
+from cvxreg.data.rows import Block
 from cvxreg.errors import InputError, UnboundedError
 from cvxreg.inference.clusters import cluster_index
 from cvxreg.inference.observed import rows_of
 from cvxreg.inference.span import span_of
 from cvxreg.model import Model
+from cvxreg.parts.checks import checked_loss
+from cvxreg.parts.closures import require_no_closures
 from cvxreg.results import Fit
 from cvxreg.results.inference import Inference, sample_notes, tail_of
 from cvxreg.results.prediction import linear_predictor
@@ -93,7 +97,13 @@ def bootstrap(
     require_memory(n_resamples * (24.0 * len(fit.parameters) + 1000), "The bootstrap", "Use a smaller n_resamples.")
     # Every task gets this one object, so that joblib's Dask backend scatters it once.
     rows = replace(dataset, rows=replace(block, index=None), moments=None, wants_errors=False)
-    sample = _Resampled(rows, method, counted, block.index)
+    copies = _needs_copies(fit.model, block)
+    require_no_closures(fit.model, rows, with_loss=copies)
+    if copies and (method != "pairs" or counted):
+        raise InputError(
+            f'{fit.model!r} has a part on the whole sample. Use method="pairs", without frequency_weights.'
+        )
+    sample = _Resampled(rows, method, counted, block.index, copies)
     jobs = ((fit.refit or fit.model, rank, rng) for rng in generator(seed).spawn(n_resamples))
     replicates, redrawn = zip(*in_parallel(_refit, sample, jobs, n_resamples, n_jobs, "resample"), strict=True)
     notes = [f"{sum(redrawn)} resamples left a coefficient undetermined, and were drawn again."] * any(redrawn)
@@ -117,6 +127,14 @@ def bootstrap(
     )
 
 
+def _needs_copies(model: Any, block: Block) -> bool:
+    """Whether a row that is drawn twice must be there twice, since some part may not heed its weight."""
+    loss = model.loss
+    if model.sees_data or loss.is_built_in:
+        return model.sees_data
+    return not checked_loss(loss, loss.expr, cp.Variable((block.X.n, *loss.outputs(block.y))), block.y)[0].shape
+
+
 def _fitted(model: Any, X: Any, y: Any, weight: Any, offset: Any, data: Any) -> tuple[Fit, Dataset]:
     """The fit to all rows, and those rows on its columns."""
     if isinstance(model, Fit):
@@ -137,6 +155,7 @@ class _Resampled(Sample):
     method: str
     counted: bool
     clusters: Array | None
+    copies: bool
 
     def draw(self, rng: np.random.Generator) -> Dataset:
         """The rows with the weights of one resample."""
@@ -145,6 +164,8 @@ class _Resampled(Sample):
         units = np.arange(len(weight)) if self.clusters is None else self.clusters
         sizes = weight if self.counted else np.ones(units.max() + 1)
         drawn = rng.multinomial(round(sizes.sum()), sizes / sizes.sum()) if self.method == "pairs" else rng.gamma(sizes)
+        if self.copies:
+            return replace(self.data, rows=block.take(np.repeat(np.arange(len(weight)), drawn[units].astype(int))))
         return replace(self.data, rows=replace(block, weight=weight * (drawn / sizes)[units]))
 
 

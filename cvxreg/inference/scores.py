@@ -91,7 +91,9 @@ def row_scores(loss: Loss, sample: Array, rows: Rows, n: float) -> Scores:
     """
     if loss.compares_rows:
         return RiskSetScores(loss)
-    if loss.on(sample).kind == SMOOTH:
+    if loss.sees_data or (known := loss.on(sample)).is_whole:
+        raise Unavailable("each row's loss must depend on its prediction and y alone. Use cvxreg.bootstrap")
+    if known.kind == SMOOTH:
         return RowScores(loss.slopes)
     width = 1.0
     for _ in range(ROUNDS):

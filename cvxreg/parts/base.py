@@ -35,6 +35,23 @@ class Part:
         """Whether cvxreg wrote its expression, so that the tests have compared it with what is read from it."""
         return type(self).__module__.startswith("cvxreg.") and not hasattr(self, "fn")
 
+    seen: ClassVar[Any] = None
+    """The rows that `seeing` has shown it."""
+
+    @property
+    def inner(self) -> tuple["Part", ...]:
+        """The parts that it is made of."""
+        return ()
+
+    @property
+    def sees_data(self) -> bool:
+        """Whether a function in it has a parameter `data`."""
+        return any(each.sees_data for each in self.inner)
+
+    def seeing(self, rows: Any) -> Self:
+        """A bound part, with the rows being fitted."""
+        return self._with(seen=rows)
+
     def _set(self, **values: Any) -> None:
         vars(self).update(values)
 
@@ -50,6 +67,11 @@ class Part:
             if value is not parameter.default and brief(value) != brief(parameter.default):
                 shown.append(brief(value) if parameter.default is parameter.empty else f"{name}={brief(value)}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def leaves(part: Part) -> list[Part]:
+    """The parts in it that are made of no others."""
+    return [leaf for each in part.inner for leaf in leaves(each)] or [part]
 
 
 def fingerprint(value: Any) -> Any:

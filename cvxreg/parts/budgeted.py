@@ -16,6 +16,7 @@ from cvxreg.forms.read import read
 from cvxreg.parts.checks import split_constant
 from cvxreg.parts.constraints import Constraint
 from cvxreg.parts.penalties import Penalty
+from cvxreg.parts.seeing import shown
 from cvxreg.parts.specification import Specification
 
 M = TypeVar("M", bound=Specification)
@@ -56,12 +57,16 @@ class Rest(Constraint):
 
 def with_budget(model: M, data: Dataset) -> tuple[M, Callable[[Any], Any]]:
     """The model with such a constraint as its only budget, if it has one; and the way back for its `Path`."""
+
+    def bind(part: Constraint) -> Constraint:
+        return shown(model, data, [part.bind(data.columns)], None)[0]
+
     own = [] if model.budgets else [(i, each) for i, each in enumerate(model.constraints) if not each.is_built_in]
-    found = ((index, *each) for index, part in own if (each := _budget_in(part.bind(data.columns), data)))
+    found = ((index, *each) for index, part in own if (each := _budget_in(bind(part), data)))
     if (first := next(found, None)) is None:
         return model, lambda path: path
     index, place, t, shape, alone = first
-    bound = model.constraints[index].bind(data.columns)
+    bound = bind(model.constraints[index])
     penalty: Penalty = Side(bound, place)
     if model.standardize:
         deviation = measure(data.rows, gram=False).deviation[: data.columns.count]

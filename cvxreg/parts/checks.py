@@ -46,14 +46,16 @@ def checked_penalty(part: Part, expr: Callable[..., Any], *arguments: Any) -> De
     return cp.sum(expression) if expression.shape else expression, call.constraints(constraints)
 
 
-def checked_loss(part: Part, expr: Callable[..., Any], prediction: cp.Expression, y: Any) -> cp.Expression:
-    """A convex expression with one entry per row."""
+def checked_loss(part: Part, expr: Callable[..., Any], prediction: cp.Expression, y: Any) -> Declared:
+    """A convex expression with one entry per row or a scalar, and the constraints on the variables that it made."""
     call = _Call(part, expr, (prediction, y), "prediction")
-    rows = call.result
-    if not isinstance(rows, cp.Expression) or rows.shape != (len(y),):
+    result = call.result
+    rows, constraints = result if isinstance(result, tuple) and len(result) == 2 else (result, [])
+    if not isinstance(rows, cp.Expression) or (rows.shape != (len(y),) and rows.size != 1):
         found = f"shape {rows.shape}" if isinstance(rows, cp.Expression) else type(rows).__name__
-        raise InputError(f"{part!r} must return a CVXPY expression with one entry per row, not {found}.")
-    return call.convex(rows)
+        raise InputError(f"{part!r} must return a CVXPY expression with one entry per row, or a scalar, not {found}.")
+    rows = call.convex(rows)
+    return rows if rows.shape in ((), (len(y),)) else cp.sum(rows), call.constraints(constraints)
 
 
 def checked_constraints(part: Part, expr: Callable[..., Any], *arguments: Any) -> list[cp.Constraint]:
@@ -71,6 +73,8 @@ class _Call:
         first = ID_COUNTER.count
         self.result = call_user(part, expr, *arguments)
         self.fresh = range(first, ID_COUNTER.count)
+        if part.seen is not None and part.seen.predicted is not None and "prediction" in part.seen.used:
+            self.given.append(part.seen.prediction)
 
     def convex(self, expression: cp.Expression) -> cp.Expression:
         """The expression, which must be real, convex and finite but for open limits."""

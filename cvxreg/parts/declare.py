@@ -1,6 +1,6 @@
 """The declaration: a model and its data as a plain CVXPY problem. It defines the right answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import cvxpy as cp
@@ -18,6 +18,7 @@ from cvxreg.parts.constraints import Bounds, Constraint
 from cvxreg.parts.constraints.base import DropConstantColumns
 from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.penalties import Budget
+from cvxreg.parts.seen import Data
 from cvxreg.parts.specification import Specification
 from cvxreg.support.arrays import Array, Shape, by_row
 
@@ -59,32 +60,40 @@ def _declare(model: Specification, data: Dataset, block: Block) -> Declaration:
     prediction = _predict(block.X, b, b0 if model.intercept else None)
     if block.offset is not None:
         prediction += block.with_offset(np.zeros(prediction.shape))
-    loss = model.loss.declare(prediction, block.y, block.weight_or_ones)
+    rows = scaled = Data(block, prediction)
+    loss = (model.loss if model.loss.is_built_in else model.loss.seeing(Data(block))).declare(
+        prediction, block.y, block.weight_or_ones
+    )
     objective = loss if model.minimises_loss else cp.Constant(0.0)
 
     others = [each.bind(data.columns) for each in model.constraints if not isinstance(each, Budget)]
     penalized = b
     if model.standardize:
         deviation = measure(block, gram=False).deviation[: block.X.p]
-        penalized = cp.multiply(by_row(deviation, b), b)
+        penalized, scaled = (
+            cp.multiply(by_row(deviation, b), b),
+            replace(rows, units=np.where(deviation > 0, deviation, 1.0)),
+        )
         if model.centres and not deviation.all():
             others.append(pin_constant_columns(deviation == 0, others, data.shape))
 
     auxiliary = []
     for term, strength in zip(model.terms, (lam, 1.0), strict=True):
         if term is not None:
-            expression, own = term.bind(data.columns).declare(penalized)
+            expression, own = term.bind(data.columns).seeing(scaled).declare(penalized)
             objective += strength * expression
             auxiliary += own
     budgets = tuple(cp.Parameter(value=each.t, name=f"t{place}") for place, each in enumerate(model.budgets))
     limits = []
     for place, (budget, t) in enumerate(zip(model.budgets, budgets, strict=True)):
         expression, own = (
-            (loss, []) if place == model.loss_budget else budget.penalty.bind(data.columns).declare(penalized)
+            (loss, [])
+            if place == model.loss_budget
+            else budget.penalty.bind(data.columns).seeing(scaled).declare(penalized)
         )
         limits.append(expression <= t)
         auxiliary += own
-    constraints = [*limits, *(made for each in others for made in each.declare(b)), *auxiliary]
+    constraints = [*limits, *(made for each in others for made in each.seeing(rows).declare(b)), *auxiliary]
     for each in others:
         if each.order is not None and len(order := each.order(model.loss)) > 1:
             at = prediction if each.points is None else _predict(each.points, b, b0 if model.intercept else None)

@@ -29,6 +29,13 @@ class Within(Constraint):
     def bind(self, columns: Columns) -> Self:
         return self._with(constraint=self.constraint.bind(columns.subset(np.arange(columns.count)[self.where])))
 
+    @property
+    def inner(self) -> tuple[Constraint, ...]:
+        return (self.constraint,)
+
+    def seeing(self, rows: Any) -> Self:
+        return self._with(constraint=self.constraint.seeing(rows.on(np.arange(self.where.start, self.where.stop))))
+
     def expr(self, b: cp.Expression) -> Any:
         return self.constraint.declare(b[self.where])
 

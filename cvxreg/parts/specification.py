@@ -114,6 +114,16 @@ class Specification(Part):
         return tuple(each for each in self.constraints if isinstance(each, Budget))
 
     @property
+    def parts_on_coefficients(self) -> list[Any]:
+        """The penalty, those of the budgets, and the other constraints."""
+        parts = (self.penalty, *(each.penalty if isinstance(each, Budget) else each for each in self.constraints))
+        return [part for part in parts if part is not None and not isinstance(part, LossTerm)]
+
+    @property
+    def inner(self) -> tuple[Part, ...]:
+        return self.loss, *self.parts_on_coefficients
+
+    @property
     def terms(self) -> tuple[Penalty | None, Penalty | None]:
         """The part of the penalty that `lam` scales, and the `Fixed` part."""
         return (None, None) if self.penalty is None else self.penalty.split()

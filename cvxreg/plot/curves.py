@@ -43,7 +43,7 @@ def path(
     take the colour of their group, with `groups` as for `coefficients`; if there are more lines than `labels`, the
     groups are named instead. `output` picks one class or level. `standardized` multiplies each coefficient by its
     column's standard deviation, by default if those differ more than threefold. The path of a cross-validation has
-    its two choices marked.
+    its two choices marked. Under a nuclear norm the singular values are drawn, unless an option picks coefficients.
     """
     style.require(result, (Path, CrossValidation), "result", "model.path(X, y) or cross_validate(model, X, y)")
     fits = result if isinstance(result, Path) else result.path
@@ -54,6 +54,15 @@ def path(
         # The lasso's df stands still between knots and can fall. Each value shows the last fit that has so few.
         least_later = np.minimum.accumulate(np.append(grid[order], np.inf)[::-1])[-2::-1]
         order = order[grid[order] < least_later - 1e-9]
+    if output is groups is standardized is None and np.isscalar(labels) and fits.singular_values is not None:
+        ax = style.axes(ax)
+        style.zero_line(ax)
+        ax.plot(grid[order], fits.singular_values[order], color=style.BLUE, marker="." if len(order) == 1 else None)
+        if isinstance(result, CrossValidation):
+            style.legend(ax, handles=_choices(ax, result, grid, "t" if against == "t" else "lam"))
+        _name_abscissa(ax, against, grid, fits)
+        ax.set_ylabel("singular value")
+        return ax
     standardized = units_differ(fits[0]) if standardized is None else standardized
     values, names, columns = _lines(fits, output, standardized)
     values, found = values[order], groups_of(fits[0], groups)

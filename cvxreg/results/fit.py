@@ -10,6 +10,7 @@ import numpy as np
 from cvxreg.data.columns import Columns
 from cvxreg.errors import InputError
 from cvxreg.parts.specification import Specification
+from cvxreg.results import inside
 from cvxreg.results.changes import change_points
 from cvxreg.results.inference import Inference, Unavailable
 from cvxreg.results.labels import INTERCEPT, Labels, modelled_class, response_facts
@@ -75,7 +76,7 @@ class Fit(ReadOnlyArrays, Displayed):
     """The reductions and the solver that ran."""
     polished: bool
     """Whether zeros and ties were made exact and passed the check."""
-    rank: int | None
+    design_rank: int | None
     """Without a penalty, the rank of X together with the intercept's column."""
     context: Context
     pending: Callable[[], Inference] | None = None
@@ -83,6 +84,30 @@ class Fit(ReadOnlyArrays, Displayed):
     notes: tuple[str, ...] = ()
     refit: Any = None
     """The result of `relax`, `adaptive`, `scad` or `mcp` that chose `model`, if one did. A bootstrap repeats it."""
+    solved: dict[str, Array] | None = None
+    """Those of `variables` that were found with the fit."""
+
+    @cached_property
+    def variables(self) -> dict[str, Any]:
+        """The value of each CVXPY variable that a part made with a `name`, in the units that the part sees."""
+        return inside.variables_of(self)
+
+    @cached_property
+    def parts(self) -> dict[str, Array]:
+        """The named parts of a `Split`, which add up to `coef`."""
+        return inside.parts_of(self)
+
+    @cached_property
+    def singular_values(self) -> Array | None:
+        """Those of the matrix that a nuclear norm acts on: `coef` as the penalty sees it, or a part. Else None."""
+        return inside.singular_values_of(self)
+
+    @property
+    def rank(self) -> int | None:
+        """Under a nuclear norm, the number of nonzero `singular_values`. Without a penalty, `design_rank`."""
+        if self.design_rank is not None or self.singular_values is None:
+            return self.design_rank
+        return int(np.count_nonzero(self.singular_values))
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
@@ -258,11 +283,12 @@ class Fit(ReadOnlyArrays, Displayed):
         shown = np.flatnonzero(grid.any(1) | (len(grid) <= MAX_ROWS))
         rows = [[INTERCEPT, *np.atleast_1d(self.intercept).tolist()]] if self.model.intercept else []
         rows += [[str(names[place]), *grid[place].tolist()] for place in shown]
+        most = len(grid) + self.model.intercept if self.design_rank is not None else np.size(self.singular_values)
         facts = [
             *modelled_class(self.model.loss, self.classes),
             ("rows", self.context.n_rows),
             ("nonzero", f"{np.count_nonzero(self.coef)} of {self.coef.size}"),
-            *([("rank", f"{self.rank} of {len(grid) + self.model.intercept}")] if self.rank is not None else []),
+            *([("rank", f"{self.rank} of {most}")] if self.rank is not None else []),
             ("objective", self.objective),
             *([("multipliers", ", ".join(map(cell, self.multipliers)))] if len(self.multipliers) else []),
             ("route", self.route),

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ class Path(ReadOnlyArrays, Displayed):
     rank: int | None
     refit: Any = None
     """What chose `model`: see `Fit.refit`."""
+    solved: Sequence[dict[str, Array]] | None = None
+    """For each point, those of `Fit.variables` that were found with it."""
 
     @property
     def moves_loss(self) -> bool:
@@ -64,6 +67,11 @@ class Path(ReadOnlyArrays, Displayed):
     def n_nonzero(self) -> Array:
         """The number of nonzero coefficients at each point."""
         return np.count_nonzero(self.coefs.reshape(len(self), -1), axis=1)
+
+    @cached_property
+    def singular_values(self) -> Array | None:
+        """`Fit.singular_values`, with a row for each point."""
+        return None if self[0].singular_values is None else np.array([fit.singular_values for fit in self])
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
@@ -102,6 +110,7 @@ class Path(ReadOnlyArrays, Displayed):
             self.rank if lam == 0 or self.model.penalty is None else None,
             self.context,
             refit=self.refit and self.refit.replace(lam=lam),
+            solved=None if self.solved is None or self.refit else self.solved[index],
         )
 
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Any:

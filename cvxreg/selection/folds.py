@@ -14,9 +14,11 @@ from cvxreg.data.validated import Dataset, Unbuilt
 from cvxreg.errors import InputError
 from cvxreg.model import Model
 from cvxreg.parts.losses import Loss
+from cvxreg.parts.seen import Data
 from cvxreg.selection.counted import narrowed
 from cvxreg.selection.refit import Unfinished
 from cvxreg.selection.sample import RawSample, Sample, in_parallel
+from cvxreg.selection.saturated import saturated_loss
 from cvxreg.selection.scoring import Scoring
 from cvxreg.selection.splits import Splits
 from cvxreg.solve.loss_budget.search import BelowLeastLoss
@@ -174,6 +176,10 @@ def _score_path(
 
 
 def _sums(scoring: Any, block: Block, etas: Array) -> tuple[Array, float]:
+    if scoring.own is not None:
+        rows = (loss := scoring.own.seeing(Data(block))).on(block.y, compare=False)
+        floor = None if rows.is_whole else partial(saturated_loss, loss)
+        scoring = replace(scoring, per_row=lambda y: rows.values, least=floor)
     least = 0.0 if scoring.least is None else scoring.least(block.y)
     per_row = scoring.per_row(block.y)
     return np.array([block.weigh(per_row(eta) - least).sum() for eta in etas]), block.total_weight

@@ -83,6 +83,10 @@ class Refit(Part, ABC):
         """Whether the model has an intercept."""
         return self.model.intercept
 
+    @property
+    def inner(self) -> tuple[Part, ...]:
+        return (self.model,)
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some of its own arguments, or of the model's, changed."""
         own = {field.name: changes.pop(field.name) for field in dataclasses.fields(self) if field.name in changes}
@@ -145,7 +149,7 @@ class PointwiseRefit(Refit):
                 start = first[place]
                 note = f"The last convex fit of {self.replace(lam=start.lam)!r}."
                 try:
-                    fits[place] = replace(refit(start), rank=None, notes=(note,))
+                    fits[place] = replace(refit(start), design_rank=None, notes=(note,))
                 except UnboundedError as error:
                     if options.get("lams") is None and fits:
                         break

@@ -11,7 +11,8 @@ from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
 from cvxreg.data import inputs
-from cvxreg.data.dataset import Dataset, prepare, resolve_for
+from cvxreg.data.dataset import Dataset, prepare, resolve_for, table_and_response
+from cvxreg.data.extra import Extra
 from cvxreg.data.folds import Select, Subset
 from cvxreg.data.moments import Moments
 from cvxreg.data.rows import Block
@@ -19,6 +20,7 @@ from cvxreg.data.streaming.chunks import is_lazy
 from cvxreg.data.validated import Unbuilt
 from cvxreg.errors import CvxregError, InputError
 from cvxreg.model import Model
+from cvxreg.parts.closures import require_no_closures
 from cvxreg.selection.refit import Refit
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
@@ -91,7 +93,7 @@ def take_rows(values: Any, index: Array) -> Any:
     """Some rows of an argument, in the form in which the user holds it."""
     if values is None or np.isscalar(values):
         return values
-    if isinstance(values, Unbuilt):
+    if isinstance(values, Unbuilt | Extra):
         return values.take(index)
     if hasattr(values, "iloc"):
         return values.iloc[index]
@@ -110,8 +112,16 @@ def observe(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: A
     """Validate the observations for a `Model`, or for any object with its `loss`, `fit`, `path` and `replace`."""
     if not all(hasattr(model, name) for name in ("loss", "fit", "path", "replace")):
         raise InputError(f"model must be a model such as lasso(), not {brief(model)}.")
+    sample = _observed(model, X, y, sample_weight, offset, data)
+    require_no_closures(model, sample.data)
+    return sample
+
+
+def _observed(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data: Any) -> Sample:
     given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
     divisible = dict(zip(given, resolve_for(model, X, y, sample_weight, offset, data), strict=True))
+    if (table := table_and_response(X, y, data)[0]) is not None and getattr(model, "sees_data", False):
+        divisible["data"] = Extra.of(table, len(divisible["y"]))
     if isinstance(X, str):
         # A formula may use the caller's variables, so it is read here, and never in a worker.
         whole = prepare(model.loss, **divisible)

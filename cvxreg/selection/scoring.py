@@ -36,6 +36,8 @@ class Scoring:
     greater_is_better: bool = False
     least: Callable[[Array], Array] | None = None
     """The least that `per_row` can be for each y, which is subtracted. It would make folds differ by their y alone."""
+    own: Loss | None = None
+    """A user's loss that gives `per_row` and `least`, and may need the held-out rows for that."""
     jointly: Callable[..., tuple[Array, float]] | None = None
     """Or, for a loss that compares rows: a fold's scores and weight, from its training and its test rows."""
 
@@ -63,7 +65,7 @@ def _by_loss(scoring: Loss, loss: Loss, classes: Array | None, outputs: tuple[in
         name = "half the mean deviance" + ("" if type(scoring) is type(loss) else f" of {scoring.averaged()!r}")
     alike = type(scoring) is type(loss) and scoring.outputs(np.zeros((1, *outputs))) == outputs
     if scoring is loss or alike or (scoring.is_squares and loss.is_squares):
-        return Scoring(name, partial(_values, scoring), finish, is_squares=scoring.is_squares, least=least)
+        return Scoring(name, partial(_values, scoring), finish, is_squares=scoring.is_squares, least=least, own=_users(scoring))
     if scoring.classifies != loss.classifies or outputs or scoring.outputs(np.zeros(1)):
         raise InputError(f"scoring={scoring!r} cannot score the predictions of {loss!r}. Leave scoring out.")
     if classes is not None:
@@ -71,7 +73,11 @@ def _by_loss(scoring: Loss, loss: Loss, classes: Array | None, outputs: tuple[in
     if loss.classifies:
         return Scoring(name, partial(_of_proportions, scoring), finish)
     mean = loss.mean if scoring.of_residual else np.asarray
-    return Scoring(name, partial(_of_means, scoring, mean), finish, least=least)
+    return Scoring(name, partial(_of_means, scoring, mean), finish, least=least, own=None if scoring.of_residual else _users(scoring))
+
+
+def _users(loss: Loss) -> Loss | None:
+    return None if loss.is_built_in else loss
 
 
 def _values(loss: Loss, y: Array) -> RowScore:
@@ -94,7 +100,7 @@ def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
     if name == "deviance":
         # As in glmnet, this is twice the loss in excess of the saturated model's, whatever the loss's multiple.
         return Scoring(
-            "mean deviance", partial(_values, loss), lambda mean: 2 * mean, least=partial(saturated_loss, loss)
+            "mean deviance", partial(_values, loss), lambda mean: 2 * mean, least=partial(saturated_loss, loss), own=_users(loss)
         )
     if name in ("mse", "mae"):
         return Scoring(name, lambda y: partial(_error, loss, 2 if name == "mse" else 1, y))

@@ -7,6 +7,7 @@ from typing import Any
 from cvxreg.data.counts import are_counts
 from cvxreg.data.inputs import require_aligned
 from cvxreg.errors import InputError
+from cvxreg.parts.closures import require_no_closures
 from cvxreg.parts.losses import Loss
 from cvxreg.selection.counted import CountedFolds, with_single_outcomes
 from cvxreg.selection.folds import Folds
@@ -95,7 +96,12 @@ def compare_models(
     splits: Splits | None = None
     shown = data if isinstance(X, str) else X
     for name, model in named.items():
-        kind = (type(model), repr(getattr(model, "loss", None)), getattr(model, "intercept", None))
+        kind = (
+            type(model),
+            repr(getattr(model, "loss", None)),
+            getattr(model, "intercept", None),
+            getattr(model, "sees_data", False),
+        )
         if kind not in shared:
             sample = observe(model, X, y, sample_weight, offset, data)
             if splits_rows:
@@ -105,6 +111,8 @@ def compare_models(
                 sample.data, cv, groups, seed, shown, None if isinstance(X, str) else y, sample.unweighted
             )
             shared[kind] = Folds(sample, splits, model.loss, n_jobs)
+        else:
+            require_no_closures(model, shared[kind].sample.data)
         seen = shared[kind].sample.data
         studies[name] = shared[kind], make_scoring(scoring, model.loss, seen.classes, seen.outputs)
     if scoring is None and len({_identity(model.loss) for model in named.values()}) > 1:

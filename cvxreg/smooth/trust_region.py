@@ -124,7 +124,7 @@ class Search:
             rounding = 4 * EPS * size * (np.abs(b) @ pull) / spread
             if promised <= min(tol * max(abs(value), 1e-4 * size) + rounding, FLAT * size * radius):
                 fit = replace(fit, model=self.model, coef=coef, intercept=intercept, objective=value)
-                return self._finish(replace(fit, duals=fit.duals[:-1], rank=None), rows, pull), steps
+                return self._finish(replace(fit, duals=fit.duals[:-1], design_rank=None), rows, pull), steps
             used = (np.abs(fit.coef[:count] - b) / np.where(unit > 0, unit, np.inf)).max()
             if gained < 0.25 * promised:
                 radius = max(used, radius / 100) / 4

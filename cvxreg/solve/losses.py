@@ -64,6 +64,8 @@ def null_prediction(loss: Loss, rows: RowLoss, mean: Array, size: float, interce
         return np.zeros(1), 1.0
     centres = rows.centres if isinstance(rows, Curves) else np.zeros(1)
     spread = float(centres.std() if intercept else np.sqrt(np.mean(centres**2)))
+    if rows.is_whole and not loss.has_link:
+        return np.array([mean.mean()]), size
     if loss.link is not None:
         level = np.nan_to_num(loss.link(mean), posinf=0.0, neginf=0.0)
         level, spread = level - level.mean() * loss.shift_invariant, 1.0

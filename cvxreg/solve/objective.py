@@ -223,6 +223,10 @@ def _initial_slope(spread: float, predictor: Predictor, block: Block) -> tuple[f
     loss, eta, step = loss_on(block), np.zeros((block.X.n, *predictor.outputs)), np.zeros(predictor.outputs)
     if loss.kind == SMOOTH and (rise := np.nan_to_num(loss.jet(eta)[1], posinf=0.0, neginf=0.0)).any():
         return (np.vdot(block.weigh(rise), rise) / predictor.width,)
+    if loss.is_whole:  # it may not change at all when every prediction moves alike
+        apart = spread * np.random.default_rng(0).standard_normal(eta.shape)
+        rise = np.nan_to_num((loss.values(apart) - loss.values(eta)) / spread, posinf=0.0)
+        return (block.weigh(rise) @ rise,)
     step.flat[0] = 0.1 * spread
     left, middle, right = (loss.values(eta + side * step) for side in (-1, 0, 1))
     rise = np.nan_to_num(np.maximum(np.abs(right - middle), np.abs(middle - left)) / step.flat[0], posinf=0.0)

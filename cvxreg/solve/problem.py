@@ -10,9 +10,9 @@ from cvxreg.data.dataset import Dataset
 from cvxreg.data.factor import Factor, uncentre
 from cvxreg.data.moments import Moments, measure
 from cvxreg.data.rows import Rows
-from cvxreg.forms.form import MOVING
 from cvxreg.parts.declare import pin_constant_columns
 from cvxreg.parts.penalties import Budget
+from cvxreg.parts.seeing import shown
 from cvxreg.parts.specification import Specification
 from cvxreg.results.fit import Context
 from cvxreg.solve.objective import Objective
@@ -168,7 +168,7 @@ def regularizer_of(model: Specification, data: Dataset, moments: Moments | None,
     moving, fixed = model.terms
     terms = [term and term.bind(columns) for term in (fixed, moving, *(each.penalty for each in model.budgets))]
     constraints = [each.bind(columns) for each in model.constraints if not isinstance(each, Budget)]
-    units = None
+    units = deviation = None
     if model.standardize and moments is not None:
         deviation = moments.deviation[: columns.count]
         units = np.broadcast_to(
@@ -179,4 +179,5 @@ def regularizer_of(model: Specification, data: Dataset, moments: Moments | None,
             constraints += [pin] * model.centres
             if not model.centres or np.isfinite(pin.lower[pin.lower != 0]).any():
                 terms = [term and term.of(sp.diags_array(np.sign(deviation))) for term in terms]
+    terms, constraints = (shown(model, data, parts, deviation) for parts in (terms, constraints))
     return Regularizer(data.shape, tuple(terms), tuple(constraints), units, reads)

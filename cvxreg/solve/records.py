@@ -108,6 +108,8 @@ class Solution(Batch):
     constraint_duals: Any = None
     derivatives: Any = None
     """As in `Evaluation`, but after the Newton step, which removes the rounding of the coefficients from them."""
+    named: Any = None
+    """For each point, the values of the parts' named variables, where `variables` showed them."""
 
 
 def objects(items: list[Any]) -> Array:

@@ -12,6 +12,7 @@ from cvxreg.forms.form import FIXED, MOVING
 from cvxreg.parts.declare import box_of
 from cvxreg.results import Path
 from cvxreg.solve import diagnose
+from cvxreg.solve.named import named_along, named_in
 from cvxreg.solve.plan import Route, plan
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Points, Solution
@@ -66,7 +67,8 @@ def solve_in_order(
         for stage, some in stages:
             for solution, route in solve_points(stage, some, solver, tol) if len(some) else ():
                 values = solution.values if stage is problem else problem.regularizer.values(solution.coefs)
-                parts.append(replace(solution, values=values, variables=None, derivatives=None))
+                named = named_in(stage, points.lams[len(routes) :], solution)
+                parts.append(replace(solution, values=values, variables=None, derivatives=None, named=named))
                 routes += [route] * len(solution)
                 progress.advance(len(solution))
     return Solution.join(parts), routes
@@ -115,4 +117,5 @@ def report(problem: Problem, points: Points, budget: int | None, solution: Solut
         routes=routes,
         polished=solution.polished,
         rank=problem.rank() if unpenalized and not model.budgets else None,
+        solved=named_along(problem, solution, coefs, intercepts),
     )

@@ -17,6 +17,8 @@ from cvxreg.data.rows import Block, Rows
 from cvxreg.errors import InputError
 from cvxreg.forms.loss import PIECEWISE_LINEAR, RowLoss
 from cvxreg.parts.losses import Loss
+from cvxreg.parts.seeing import rows_in_memory
+from cvxreg.parts.seen import Data
 from cvxreg.parts.specification import Specification
 from cvxreg.solve.losses import as_compared, as_squares, null_prediction, sample_loss, with_losses
 from cvxreg.solve.objective import Objective, Squares
@@ -34,6 +36,8 @@ def set_up(model: Specification, data: Dataset, *, many: bool, reads: bool = Tru
     """The problem, centred, and for a sum of squares compressed. `many` says that a whole path will be solved."""
     loss, p = model.loss, data.columns.count
     rows = data.rows.transform(methodcaller("weighted_only"))
+    rows = rows_in_memory(data) if loss.sees_data else rows
+    loss = loss if loss.is_built_in or loss.seen or not isinstance(rows, Block) else loss.seeing(Data(rows))
     rows = rows.transform(methodcaller("offset_removed")) if loss.of_residual else rows
     sample = None if loss.is_squares else sample_loss(loss, data, rows, reads)
     if sample is not None and isinstance(rows, Block) and (plain := as_squares(loss, sample, rows.y)) is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import cvxpy as cp
@@ -12,6 +13,7 @@ from cvxreg.errors import InfeasibleError, InputError
 from cvxreg.parts.base import Part
 from cvxreg.parts.checks import checked_constraints
 from cvxreg.parts.penalties.norms import flatten
+from cvxreg.parts.seen import data_for, takes_data
 from cvxreg.support.arguments import brief, matrix, numbers
 from cvxreg.support.arrays import Array, Matrix, Shape, on_each_output
 from cvxreg.support.latex import latex_number, latex_text
@@ -183,7 +185,10 @@ class LinearConstraint(Constraint):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CustomConstraint(Constraint):
-    """`fn(b)` returns a list of CVXPY constraints. Its dual is the list of their dual values, with CVXPY's signs."""
+    """`fn(b)` returns a list of CVXPY constraints. Its dual is the list of their dual values, with CVXPY's signs.
+
+    As `fn(b, data)` it also gets the rows being fitted.
+    """
 
     fn: Callable[[cp.Expression], Any]
 
@@ -191,8 +196,12 @@ class CustomConstraint(Constraint):
         if not callable(self.fn):
             raise InputError(f"CustomConstraint takes a function, such as lambda b: [b >= 0], not {brief(self.fn)}.")
 
+    @cached_property
+    def sees_data(self) -> bool:  # type: ignore[override]
+        return takes_data(self.fn)
+
     def expr(self, b: cp.Expression) -> Any:
-        return self.fn(b)
+        return self.fn(b, **data_for(self))
 
     def latex(self, b: str) -> str:
         return rf"{latex_text(brief(self.fn))}({b})"

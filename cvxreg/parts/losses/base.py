@@ -1,18 +1,21 @@
 """The base class of losses."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.transforms import indicator
 
-from cvxreg.cones.compile import in_cvxpy
+from cvxreg.cones.compile import Declared, in_cvxpy
 from cvxreg.errors import InputError
 from cvxreg.forms.loss import RowLoss, Unread, read_loss
 from cvxreg.parts.base import Part
 from cvxreg.parts.checks import checked_loss
+from cvxreg.parts.variables import evaluator
 from cvxreg.support.arguments import brief, number
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, Shape
 from cvxreg.support.latex import latex_text
 
 
@@ -69,19 +72,24 @@ class Loss(Part):
             raise InputError(f"The multiple of a loss is {self.factor}, but must be positive.")
 
     def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
-        """The loss of each row as a CVXPY expression."""
+        """The loss of each row as a CVXPY expression, or a scalar; or `(expression, constraints)`."""
         raise NotImplementedError(f"{type(self).__name__} must define expr(self, prediction, y).")
 
     def on(self, y: Array, *, reads: bool = True, compare: bool = True) -> RowLoss:
         """The loss of these rows as a function of their predictions. Unless it `reads`, a user's is left to CVXPY."""
         with in_cvxpy():
             prediction = cp.Variable((len(y), *self.outputs(y)))
-            rows = checked_loss(self, self.expr, prediction, y)
+            rows, constraints = checked_loss(self, self.expr, prediction, y)
             found: Any = ("all of it, as this solver does not read",)
-            if reads or self.is_built_in:
-                found = read_loss(prediction, rows, compare=compare and not self.is_built_in)
+            if constraints:
+                found = ("it has constraints of its own",)
+            elif reads or self.is_built_in:
+                shares = None if rows.shape else self._shares(y, rows)
+                found = read_loss(prediction, rows, shares, compare=compare and not self.is_built_in)
         if isinstance(found, RowLoss):
             return found
+        if constraints or not rows.shape or any(each is not prediction for each in rows.variables()):
+            return self._as_whole(prediction.shape, y, self._shares(y, rows), found)
 
         def values(eta: Array) -> Array:
             prediction.save_value(eta)
@@ -89,9 +97,28 @@ class Loss(Part):
 
         return Unread(prediction.shape, values, self.derivatives and (lambda eta: self.derivatives(eta, y)), found)
 
-    def on_weighted(self, y: Array, weights: Array) -> RowLoss:
-        """`on`, for a loss whose rows depend on the others' weights. It is still per unit of a row's own."""
-        return self.on(y, compare=False)
+    def _shares(self, y: Array, rows: cp.Expression) -> Array:
+        """What multiplies each row's loss in the objective."""
+        weights = np.ones(len(y)) if self.seen is None else self.seen.block.weight_or_ones
+        self._require_weighed(rows, weights)
+        return weights * self.row_weight(weights.sum())
+
+    def _require_weighed(self, rows: cp.Expression, weights: Array) -> None:
+        if not rows.shape and np.ptp(weights) and "weights" not in (self.seen.used if self.seen else ()):
+            raise InputError(
+                f"{self!r} returns one scalar, so cvxreg cannot weigh its rows. Give its function a parameter named "
+                "data and use data.weights there, or return one entry per row."
+            )
+
+    def _as_whole(self, shape: Shape, y: Array, shares: Array, reasons: tuple[str, ...]) -> Unread:
+        """Every row gets the same value, with any variables of the loss at their best."""
+
+        def declare(prediction: cp.Expression) -> Declared:
+            rows, constraints = checked_loss(self, self.expr, prediction, y)
+            return shares @ rows if rows.shape else rows, constraints
+
+        evaluate = cache(partial(evaluator, declare, shape, strict=True))
+        return Unread(shape, lambda eta: np.full(len(y), evaluate()(eta) / shares.sum()), None, reasons, is_whole=True)
 
     def value(self, prediction: Array, y: Array) -> Array:
         """The loss of each row. For many predictions, call `on` once."""
@@ -103,7 +130,10 @@ class Loss(Part):
 
     def total(self, prediction: cp.Expression, y: Array, weights: Array) -> cp.Expression:
         """The rows' losses, summed with the given weights."""
-        return weights @ checked_loss(self, self.expr, prediction, y)
+        rows, constraints = checked_loss(self, self.expr, prediction, y)
+        self._require_weighed(rows, weights)
+        total = weights @ rows if rows.shape else rows
+        return total + indicator(constraints) if constraints else total
 
     def declare(self, prediction: cp.Expression, y: Array, weights: Array) -> cp.Expression:
         """The whole loss term of the objective, given the user's sample weights."""

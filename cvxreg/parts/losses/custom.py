@@ -1,40 +1,61 @@
 """A loss given as a function."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 
 from cvxreg.errors import InputError
 from cvxreg.parts.losses.base import Loss
+from cvxreg.parts.seen import data_for, takes_data
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
 from cvxreg.support.latex import latex_text
 
 
-class CustomLoss(Loss):
-    """`fn(prediction, y)` returns a convex CVXPY expression with one entry per row.
+def identity(prediction: Array) -> Array:
+    """The inverse link of a loss that predicts y itself."""
+    return prediction
 
-    `derivatives(prediction, y)`, on NumPy arrays, returns its first and second derivatives in the prediction.
+
+class CustomLoss(Loss):
+    """`fn(prediction, y)` returns a convex CVXPY expression: one entry per row, or one scalar for the whole sample.
+
+    It may make its own variables and return `(expression, constraints)`. As `fn(prediction, y, data)` it also gets the
+    rows being fitted. `mean` is the inverse link, a NumPy function that `predict` and the scores apply.
+
+    `derivatives(prediction, y)`, on NumPy arrays, returns each row's first and second derivatives in the prediction.
     They are needed only where cvxreg cannot read `fn`, and are then compared with it before each fit.
     """
 
     def __init__(
         self,
-        fn: Callable[[cp.Expression, Array], cp.Expression],
+        fn: Callable[..., Any],
         derivatives: Callable[[Array, Array], tuple[Any, Any]] | None = None,
         *,
+        mean: Callable[[Array], Array] | None = identity,
         reduction: str = "mean",
         factor: float = 1.0,
     ) -> None:
         if not callable(fn):
             raise InputError(f"CustomLoss takes a function fn(prediction, y), not {brief(fn)}.")
+        if mean is not None and not callable(mean):
+            raise InputError(f"mean is {brief(mean)}, but must be a function of the predictions, such as np.exp.")
         super().__init__(reduction=reduction, factor=factor)
         self.fn = fn
-        self._set(derivatives=derivatives)
+        self._set(derivatives=derivatives, mean=mean or identity)
 
-    def expr(self, prediction: cp.Expression, y: Array) -> cp.Expression:
-        return self.fn(prediction, y)
+    @property
+    def has_link(self) -> bool:
+        return self.mean is not identity
+
+    @cached_property
+    def sees_data(self) -> bool:  # type: ignore[override]
+        return takes_data(self.fn)
+
+    def expr(self, prediction: cp.Expression, y: Array) -> Any:
+        return self.fn(prediction, y, **data_for(self, prediction))
 
     def latex(self) -> str:
         return rf"{latex_text(brief(self.fn))}(\eta_i, y_i)"

@@ -7,6 +7,7 @@ from cvxreg.parts.penalties.differences import TotalVariation
 from cvxreg.parts.penalties.groups import GroupL2, LatentGroupL2, RowL2
 from cvxreg.parts.penalties.norms import L1, L2, LInf, Nuclear, SortedL1
 from cvxreg.parts.penalties.quadratic import L2Squared, Quadratic
+from cvxreg.parts.penalties.split import Split
 
 __all__ = [
     "L1",
@@ -23,5 +24,6 @@ __all__ = [
     "Quadratic",
     "RowL2",
     "SortedL1",
+    "Split",
     "TotalVariation",
 ]

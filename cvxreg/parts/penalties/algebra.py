@@ -14,7 +14,7 @@ from cvxreg.data.columns import Columns, private_columns
 from cvxreg.errors import InputError
 from cvxreg.forms.form import FIXED, Form
 from cvxreg.forms.maps import Selection, simplest
-from cvxreg.parts.penalties.base import Evaluator, Penalty, Split
+from cvxreg.parts.penalties.base import Evaluator, Penalty, Roles
 from cvxreg.support.arguments import brief, matrix, number
 from cvxreg.support.arrays import Array, Shape, flat_index, on_each_output
 from cvxreg.support.latex import latex_number
@@ -49,7 +49,17 @@ class Sum(Penalty):
     def bind(self, columns: Columns) -> Self:
         return self._with(terms=tuple(term.bind(columns) for term in self.terms))
 
-    def split(self) -> Split:
+    @property
+    def inner(self) -> tuple[Penalty, ...]:
+        return self.terms
+
+    def seeing(self, rows: Any) -> Self:
+        return self._with(terms=tuple(term.seeing(rows) for term in self.terms))
+
+    def part_columns(self) -> dict[str, Any]:
+        return {name: at for term in self.terms for name, at in term.part_columns().items()}
+
+    def split(self) -> Roles:
         moving, fixed = zip(*(term.split() for term in self.terms), strict=True)
         return add_up(moving), add_up(fixed)
 
@@ -94,7 +104,17 @@ class Wrapper(Penalty):
     def bind(self, columns: Columns) -> Self:
         return self._with(penalty=self.penalty.bind(columns))
 
-    def split(self) -> Split:
+    @property
+    def inner(self) -> tuple[Penalty, ...]:
+        return (self.penalty,)
+
+    def seeing(self, rows: Any) -> Self:
+        return self._with(penalty=self.penalty.seeing(rows))
+
+    def part_columns(self) -> dict[str, Any]:
+        return self.penalty.part_columns()
+
+    def split(self) -> Roles:
         moving, fixed = (None if each is None else self._with(penalty=each) for each in self.penalty.split())
         return moving, fixed
 
@@ -111,7 +131,7 @@ class Wrapper(Penalty):
 class Fixed(Wrapper):
     """A term that `lam` does not scale, so that it keeps its strength along a path."""
 
-    def split(self) -> Split:
+    def split(self) -> Roles:
         return None, self.penalty
 
     def latex(self, b: str) -> str:
@@ -172,6 +192,12 @@ class On(Wrapper):
             Selection.of(flat_index(self.columns, prod(shape[1:])), prod(shape))
         )
 
+    def seeing(self, rows: Any) -> Self:
+        return super().seeing(rows.on(self.columns))
+
+    def part_columns(self) -> dict[str, Any]:
+        return {name: None if at is None else self.columns[at] for name, at in self.penalty.part_columns().items()}
+
     def _placed(self, part: Array, whole: Array) -> Array:
         whole[self.columns] = part
         return whole
@@ -216,6 +242,9 @@ class Of(Wrapper):
     def column_groups(self) -> dict[Hashable, Array]:
         """Empty, because any inner groups are of D @ b."""
         return {}
+
+    def part_columns(self) -> dict[str, Any]:
+        return dict.fromkeys(self.penalty.part_columns())
 
     def latent_parts(self, coef: Array) -> Iterator[Array]:
         return self.penalty.latent_parts(self.D @ coef)

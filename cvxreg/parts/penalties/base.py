@@ -8,22 +8,22 @@ from typing import Any, ClassVar, Self, TypeAlias
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.cones.checked import minimize_auxiliary
-from cvxreg.cones.compile import Declared, compile_function, in_cvxpy, numeric
+from cvxreg.cones.compile import Declared, in_cvxpy
 from cvxreg.data.columns import Columns
-from cvxreg.errors import InputError, SolverError
+from cvxreg.errors import InputError
 from cvxreg.forms.atoms.given import Given
 from cvxreg.forms.form import Form
 from cvxreg.forms.maps import Selection
 from cvxreg.forms.read import read
 from cvxreg.parts.base import Part
 from cvxreg.parts.checks import checked_penalty
+from cvxreg.parts.variables import evaluator
 from cvxreg.support.arguments import number, numbers
 from cvxreg.support.arrays import Array, Shape
 from cvxreg.support.latex import latex_number, latex_text
 
 Evaluator: TypeAlias = Callable[[Array], float]
-Split: TypeAlias = "tuple[Penalty | None, Penalty | None]"
+Roles: TypeAlias = "tuple[Penalty | None, Penalty | None]"
 
 
 class Penalty(Part):
@@ -75,28 +75,18 @@ class Penalty(Part):
 
     def evaluator(self, shape: Shape, *, strict: bool = False) -> Evaluator:
         """The value by CVXPY, set up once. If `strict`, it is infinite outside the penalty's constraints."""
-        b = cp.Variable(shape)
-        expression, constraints = self.declare(b)
-        if not (strict and constraints) and (evaluate := numeric(expression, b)) is not None:
-            return evaluate
-        program = compile_function(self.declare, shape).program
+        return evaluator(self.declare, shape, strict=strict)
 
-        def least(coef: Array) -> float:
-            try:
-                return program.value(minimize_auxiliary(program, coef.ravel()))
-            except SolverError:
-                if strict:
-                    return np.inf
-                raise
-
-        return least
-
-    def split(self) -> Split:
+    def split(self) -> Roles:
         """The terms that lambda scales, and the `Fixed` ones."""
         return self, None
 
     def column_groups(self) -> dict[Hashable, Array]:
         """Once bound, the columns of each labelled group, from the first term that has groups."""
+        return {}
+
+    def part_columns(self) -> dict[str, Any]:
+        """Once bound, the columns that each part of a `Split` belongs to, or None for a part of D @ b."""
         return {}
 
     def latent_parts(self, coef: Array) -> Iterator[Array]:
