@@ -15,9 +15,9 @@ from cvxreg.parts.between import solve_between
 from cvxreg.parts.budgeted import with_budget
 from cvxreg.parts.constraints.noncrossing import orders_curves
 from cvxreg.parts.declare import Declaration, declare, drop_constant_columns
+from cvxreg.parts.intercept import Widened
 from cvxreg.parts.orthonormal import Orthonormal, without_groups
 from cvxreg.parts.specification import GROUPS, Specification
-from cvxreg.parts.intercept import Widened
 from cvxreg.results import Fit, Path
 from cvxreg.solve.explain import explanation
 from cvxreg.solve.grid import top_of_grid

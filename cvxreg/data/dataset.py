@@ -140,5 +140,5 @@ def prepare_again(model: Any, columns: Columns, X: Any, y: Any, sample_weight: A
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
     offset = inputs.offset_at(X, columns.offset if offset is None else offset)
     return replace(
-        prepare(model.loss, columns.encode(X), y, sample_weight, offset, Extra.of(table, len(X))), columns=columns
+        prepare(model.loss, columns.encode(X), y, sample_weight, offset, Extra.of(table, len(y))), columns=columns
     )

@@ -59,6 +59,8 @@ class Orthonormal:
     @classmethod
     def of(cls, model: Any, data: Dataset) -> "Orthonormal":
         """Measure the groups in one pass. A column outside them all is only scaled."""
+        if model.sees_data:
+            raise InputError('standardize="groups" turns the columns that a part would read in `data`. Use True.')
         groups, p = _groups_of(model, data), data.columns.count
         whole, *each = data.rows.reduce(partial(_moments, data.columns, groups), _merged)
         deviation, alone = whole.deviation[:p], np.setdiff1d(np.arange(p), np.concatenate([np.zeros(0, int), *groups]))

@@ -7,6 +7,7 @@ import numpy as np
 from cvxreg.errors import InputError
 from cvxreg.forms.atoms import Nuclear
 from cvxreg.parts.penalties import Penalty
+from cvxreg.parts.specification import GROUPS
 from cvxreg.parts.variables import declaring, minimisers, names_in
 from cvxreg.support.arrays import Array, by_row, read_only
 from cvxreg.support.tolerances import CONE_TOL, SAME
@@ -21,6 +22,8 @@ def _bound(fit: "Fit") -> list[Any]:
 
 def _units(fit: "Fit") -> Array:
     """What multiplies the coefficients before a penalty sees them."""
+    if fit.model.standardize == GROUPS:
+        raise InputError('Under standardize="groups" a fit does not keep the basis of its parts. Use standardize=True.')
     return np.ones(1) if fit.context.deviation is None else by_row(fit.context.deviation, fit.coef)
 
 
@@ -41,12 +44,12 @@ def variables_of(fit: "Fit") -> dict[str, Array]:
 
 def parts_of(fit: "Fit") -> dict[str, Array]:
     """In the coefficients' shape and units, unless they are parts of D @ b. A cone solver's rounding becomes 0."""
-    parts, units = {}, _units(fit)
+    parts = {}
     for penalty in (each for each in _bound(fit) if isinstance(each, Penalty)):
         for name, columns in penalty.part_columns().items():
             parts[name] = fit.variables[name]
             if columns is not None:
-                whole = np.zeros(fit.coef.shape)
+                whole, units = np.zeros(fit.coef.shape), _units(fit)
                 whole[columns] = parts[name] * (np.abs(parts[name]) > SAME * np.abs(fit.coef * units).max())
                 parts[name] = read_only(whole / np.where(units > 0, units, 1.0))
     return parts
@@ -54,11 +57,12 @@ def parts_of(fit: "Fit") -> dict[str, Array]:
 
 def singular_values_of(fit: "Fit") -> Array | None:
     """Those of the first matrix under a nuclear norm. What the solvers cannot tell from 0 is 0."""
+    if fit.coef.ndim < 2 or fit.model.standardize == GROUPS:
+        return None
     theta = (fit.coef * _units(fit)).ravel()
-    for penalty in _bound(fit) if fit.coef.ndim == 2 else ():
-        form = penalty.form(fit.coef.shape) if isinstance(penalty, Penalty) and not penalty.sees_data else None
-        for atom, argument, _, _ in form.others if form else ():
-            if form and isinstance(atom, Nuclear) and len(atom.sizes) == 1:
+    for form in (each.form(fit.coef.shape) for each in _bound(fit) if isinstance(each, Penalty) and not each.sees_data):
+        for atom, argument, _, _ in form.others:
+            if isinstance(atom, Nuclear) and len(atom.sizes) == 1:
                 z = np.append(theta, np.full(form.width - form.size, np.nan))
                 for name, _, start in form.names:
                     z[form.size + start :][: fit.variables[name].size] = fit.variables[name].ravel()

@@ -65,7 +65,9 @@ def _by_loss(scoring: Loss, loss: Loss, classes: Array | None, outputs: tuple[in
         name = "half the mean deviance" + ("" if type(scoring) is type(loss) else f" of {scoring.averaged()!r}")
     alike = type(scoring) is type(loss) and scoring.outputs(np.zeros((1, *outputs))) == outputs
     if scoring is loss or alike or (scoring.is_squares and loss.is_squares):
-        return Scoring(name, partial(_values, scoring), finish, is_squares=scoring.is_squares, least=least, own=_users(scoring))
+        return Scoring(
+            name, partial(_values, scoring), finish, is_squares=scoring.is_squares, least=least, own=_users(scoring)
+        )
     if scoring.classifies != loss.classifies or outputs or scoring.outputs(np.zeros(1)):
         raise InputError(f"scoring={scoring!r} cannot score the predictions of {loss!r}. Leave scoring out.")
     if classes is not None:
@@ -73,7 +75,13 @@ def _by_loss(scoring: Loss, loss: Loss, classes: Array | None, outputs: tuple[in
     if loss.classifies:
         return Scoring(name, partial(_of_proportions, scoring), finish)
     mean = loss.mean if scoring.of_residual else np.asarray
-    return Scoring(name, partial(_of_means, scoring, mean), finish, least=least, own=None if scoring.of_residual else _users(scoring))
+    return Scoring(
+        name,
+        partial(_of_means, scoring, mean),
+        finish,
+        least=least,
+        own=None if scoring.of_residual else _users(scoring),
+    )
 
 
 def _users(loss: Loss) -> Loss | None:
@@ -100,7 +108,11 @@ def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
     if name == "deviance":
         # As in glmnet, this is twice the loss in excess of the saturated model's, whatever the loss's multiple.
         return Scoring(
-            "mean deviance", partial(_values, loss), lambda mean: 2 * mean, least=partial(saturated_loss, loss), own=_users(loss)
+            "mean deviance",
+            partial(_values, loss),
+            lambda mean: 2 * mean,
+            least=partial(saturated_loss, loss),
+            own=_users(loss),
         )
     if name in ("mse", "mae"):
         return Scoring(name, lambda y: partial(_error, loss, 2 if name == "mse" else 1, y))

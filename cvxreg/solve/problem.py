@@ -10,6 +10,7 @@ from cvxreg.data.dataset import Dataset
 from cvxreg.data.factor import Factor, uncentre
 from cvxreg.data.moments import Moments, measure
 from cvxreg.data.rows import Rows
+from cvxreg.forms.form import MOVING
 from cvxreg.parts.declare import pin_constant_columns
 from cvxreg.parts.penalties import Budget
 from cvxreg.parts.seeing import shown

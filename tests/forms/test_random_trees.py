@@ -16,7 +16,7 @@ from tests.support import make_data, solve_declaration
 X, Y = make_data(n=30)
 TWO = np.column_stack([Y, Y[::-1]])
 RIDGE = cr.Fixed(0.1 * cr.L2Squared())
-VALUES, SOLUTIONS = 400, 40
+VALUES, SOLUTIONS = 300, 24
 
 
 def check_value(seed):

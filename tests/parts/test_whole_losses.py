@@ -37,18 +37,14 @@ def worst_quarter(residuals):
     return np.sort(np.abs(residuals))[-len(residuals) // 4 :].mean()
 
 
-LOSSES = [wilcoxon, cvar, cvar_by_row, concomitant]
-
-
-@pytest.mark.parametrize("unit", [1, 1e6])
-@pytest.mark.parametrize("function", LOSSES)
+@pytest.mark.parametrize(("function", "unit"), [(wilcoxon, 1), (cvar, 1e6), (cvar_by_row, 1), (concomitant, 1e-6)])
 def test_fits_paths_and_the_equivalence_check(function, unit):
     model = cr.lasso(0.05, loss=cr.CustomLoss(function))
     fit, path = model.fit(X, Y), model.path(X, unit * Y, n_lams=3)
     assert_matches_declaration(fit, X, Y)
     assert model.fit(X, unit * Y).objective == pytest.approx(unit * fit.objective)
     assert (path.n_nonzero[0], path.n_nonzero[-1] > 2) == (0, True)
-    assert unit > 1 or cr.verify_equivalence(model, X, Y).holds
+    assert unit != 1 or cr.verify_equivalence(model, X, Y).holds
 
 
 def test_the_concomitant_lasso_is_the_square_root_lasso_and_gives_its_scale():

@@ -98,7 +98,12 @@ class Whole(Method):
                     raise
         candidate = with_cut_duals(self.orderings, self.cuts, candidate, self.last.y)
         candidate = replace(candidate, intercepts=self._intercepts(self.last.x)[None])
-        evaluation = Evaluation.of_values(objective.values(candidate.variables, candidate.intercepts))
+        if objective.sample is not None and objective.sample.is_whole:  # its own variables are already at their best
+            program = self.loss_program[0]
+            values = np.array([program.value(self.last.x[: program.n])])
+        else:
+            values = objective.values(candidate.variables, candidate.intercepts)
+        evaluation = Evaluation.of_values(values)
         return self.require(certify(self.problem, points, candidate, evaluation, None, self.tol))
 
     def _solve_cones(self, point: Points) -> tuple[Candidate, Answer]:
