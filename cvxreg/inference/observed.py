@@ -11,6 +11,7 @@ from cvxreg.data.dataset import Dataset, prepare_again
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
+from cvxreg.parts.seen import Data
 from cvxreg.results import Fit
 
 SAME_LOSS = 1e-6
@@ -51,6 +52,6 @@ def _losses(fit: Fit, block: Block) -> tuple[float, float]:
         return 0.0, 0.0
     eta = block.linear_predictor(fit.coef, fit.intercept)
     nudged = eta + SAME_LOSS * (eta - eta.mean(0) + SAME_LOSS * eta)
-    loss = fit.model.loss.on_weighted(block.y, block.weight_or_ones)
+    loss = fit.model.loss.seeing(Data(block)).on_weighted(block.y, block.weight_or_ones)
     total, other = (block.weigh(loss.values(each)).sum() for each in (eta, nudged))
     return total, other

@@ -283,7 +283,7 @@ class Fit(ReadOnlyArrays, Displayed):
         shown = np.flatnonzero(grid.any(1) | (len(grid) <= MAX_ROWS))
         rows = [[INTERCEPT, *np.atleast_1d(self.intercept).tolist()]] if self.model.intercept else []
         rows += [[str(names[place]), *grid[place].tolist()] for place in shown]
-        most = len(grid) + self.model.intercept if self.design_rank is not None else np.size(self.singular_values)
+        most = len(grid) + self.model.intercept if self.design_rank is not None else min(grid.shape)
         facts = [
             *modelled_class(self.model.loss, self.classes),
             ("rows", self.context.n_rows),

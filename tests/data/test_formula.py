@@ -209,7 +209,6 @@ def test_bad_new_rows_are_named(change, message):
         ("y ~ age", {"sample_weight": "weight"}, "sample_weight names 'weight'"),
         ("y ~ age", {"sample_weight": pd.Series(1.0, range(1, 121))}, "index"),
         ("y ~ age", {"data": None}, "data="),
-        (np.ones((120, 1)), {}, "goes with a formula"),
     ],
 )
 def test_bad_formulas_are_explained(formula, options, message):

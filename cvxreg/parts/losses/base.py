@@ -97,6 +97,10 @@ class Loss(Part):
 
         return Unread(prediction.shape, values, self.derivatives and (lambda eta: self.derivatives(eta, y)), found)
 
+    def on_weighted(self, y: Array, weights: Array) -> RowLoss:
+        """`on`, for a loss whose rows depend on the others' weights. It is still per unit of a row's own."""
+        return self.on(y, compare=False)
+
     def _shares(self, y: Array, rows: cp.Expression) -> Array:
         """What multiplies each row's loss in the objective."""
         weights = np.ones(len(y)) if self.seen is None else self.seen.block.weight_or_ones

@@ -1,6 +1,7 @@
 """A loss given as a function."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +15,18 @@ from cvxreg.support.arrays import Array
 from cvxreg.support.latex import latex_text
 
 
-def identity(prediction: Array) -> Array:
+@dataclass(frozen=True, repr=False)
+class Identity:
     """The inverse link of a loss that predicts y itself."""
-    return prediction
+
+    def __call__(self, prediction: Array) -> Array:
+        return prediction
+
+    def __repr__(self) -> str:
+        return "identity"
+
+
+IDENTITY = Identity()
 
 
 class CustomLoss(Loss):
@@ -34,7 +44,7 @@ class CustomLoss(Loss):
         fn: Callable[..., Any],
         derivatives: Callable[[Array, Array], tuple[Any, Any]] | None = None,
         *,
-        mean: Callable[[Array], Array] | None = identity,
+        mean: Callable[[Array], Array] | None = IDENTITY,
         reduction: str = "mean",
         factor: float = 1.0,
     ) -> None:
@@ -44,11 +54,11 @@ class CustomLoss(Loss):
             raise InputError(f"mean is {brief(mean)}, but must be a function of the predictions, such as np.exp.")
         super().__init__(reduction=reduction, factor=factor)
         self.fn = fn
-        self._set(derivatives=derivatives, mean=mean or identity)
+        self._set(derivatives=derivatives, mean=mean or IDENTITY)
 
     @property
     def has_link(self) -> bool:
-        return self.mean is not identity
+        return not isinstance(self.mean, Identity)
 
     @cached_property
     def sees_data(self) -> bool:  # type: ignore[override]
