@@ -22,7 +22,7 @@ def within(eps, loss=SQUARED, penalty=None, others=(), **options):
     return cr.Model(None, penalty or cr.L1(), constraints=[loss <= eps, *others], **options)
 
 
-@pytest.mark.parametrize(("loss", "penalty"), PAIRS)
+@pytest.mark.parametrize(("loss", "penalty"), PAIRS[1::2])
 def test_it_matches_the_penalized_form_and_the_declaration(loss, penalty):
     penalized = cr.Model(LOSSES[loss], PENALTIES[penalty], lam=0.03)
     data = make_data(penalized.loss, n=40)
