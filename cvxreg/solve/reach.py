@@ -33,6 +33,7 @@ WIDE, SATURATED = 0.8, 0.5
 """For each distinct row: how many columns make the data wide, and how many degrees of freedom then end a grid."""
 STRIDE, MOST_STRIDES = 10.0, 30
 MANY_ROWS = 3e4
+"""From here on, effects that the rows can detect lie near 1e-3 of an ordinary lambda_max."""
 MOST_REPEATS = 10
 """The most observations per row that weights are taken to stand for."""
 
