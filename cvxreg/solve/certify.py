@@ -157,7 +157,7 @@ class Conditions:
     def rounding(self) -> Array:
         """The error of each gradient that comes from rounding the variables and the sums."""
         objective = self.problem.objective
-        reach = self.evaluation.slopes + self.sizes.sum(1) * (objective.slope / objective.spread)
+        reach = self.evaluation.slopes + self.sizes.sum(1) * objective.stiffness
         return (ROUNDING * reach)[:, None] * self.problem.scale + ROUNDING * self.forces
 
     @cached_property
@@ -259,7 +259,7 @@ class Conditions:
         free, bend = face.free, face.bend
         noise = EPS * (scale * self.evaluation.slopes[place] + 4 * self.forces[place])
         reach = np.linalg.norm(self.sizes[place]) + objective.spread
-        blur = 2 * EPS * reach * np.sqrt(objective.slope / objective.spread)
+        blur = 2 * EPS * reach * np.sqrt(objective.stiffness)
         if not (np.abs(system.solve(residual[free], noise[free], blur)) <= allowed[free]).all():
             return False, 0.0
         if len(free) == len(z) and face.basis is None and problem.regularizer.whole is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxreg.data.rows import Block, Rows
 from cvxreg.forms.joint import Joint
-from cvxreg.forms.loss import SMOOTH, RowLoss, squares
+from cvxreg.forms.loss import SMOOTH, Curves, RowLoss, squares
 from cvxreg.parts.losses import Loss
 from cvxreg.solve.curvature import Curvature, hessian_sums, scale_in_place
 from cvxreg.solve.predictor import Predictor
@@ -117,6 +117,12 @@ class Objective:
 
     def _slopes(self, squares: Any, outer: Any) -> Any:
         return outer * self.row_weight * np.sqrt(self.total_weight * squares)
+
+    @cached_property
+    def stiffness(self) -> float:
+        """How much the rows' derivatives change with the predictions. Far from 0, slope / spread can be much less."""
+        steepest = self.sample.table.curvatures.max() if isinstance(self.sample, Curves) else 0.0
+        return max(self.slope / self.spread, steepest * self.loss.factor * self.row_weight * self.total_weight)
 
     def floored(self, slopes: Any) -> Any:
         """What a KKT residual is relative to, where the rows' derivatives have this size."""

@@ -107,7 +107,7 @@ class Lagrangian:
             resolution = np.minimum(problem.resolution(z[None])[0], problem.objective.spread / problem.scale)
             unmet = gap > (4 * EPS if accuracy < 1e-6 else accuracy) * rows.extent(np.abs(z) + resolution.min())
             left = (gap / rows.extent(np.abs(z) + problem.objective.spread / problem.scale).clip(TINY)).max()
-            least, stalls = min(least, left), stalls + (least / 2 <= left <= 1e-12)
+            least, stalls = min(least, left), stalls + (least / 2 <= left <= (1e-15 if count < 12 else 1e-12))
             still = (np.abs(move) <= accuracy * resolution + 4 * EPS * np.abs(z)).all()
             if (still and not unmet.any()) or stalls > MOST_STALLS:
                 face = Face(self.form, locals_[0], tuple(locals_[1:]))
@@ -155,7 +155,7 @@ class Lagrangian:
             self.loss.advance(length)
             move, push, locals_, dual = move + length * direction, push + length * change, found, new
             exact, self.damping = (
-                length == 1 and same and not self.damping,
+                length == 1 and same and (self.careful or not self.damping),
                 0.0 if length > 0.1 else min(max(self.damping * 10, 1e-6), 1.0) if length < 1e-3 else self.damping,
             )
             if exact and (
@@ -167,7 +167,9 @@ class Lagrangian:
         """The Newton matrix's factor, which is kept while no curvature has changed by more than a thousandth."""
         rows, problem = self.rows, self.problem
         smoothed = [local.smoothed(self.step[span]) for local, span in zip(locals_, rows.spans, strict=True)]
-        diagonal = smoothed[0].across + self.damping * np.minimum(problem.natural, self.sigma[rows.spans[0]] / FIRST)
+        diagonal = smoothed[0].across + self.damping * (not self.careful) * np.minimum(
+            problem.natural, self.sigma[rows.spans[0]] / FIRST
+        )
         stiffness = [
             diagonal,
             *(each for local in smoothed[1:] for each in (local.across, local.direction) if each is not None),

@@ -229,7 +229,8 @@ class Newton(Method):
         moved = float((np.abs(step) * self._step_units).max())
         before = min(last.missed, 10 * moved * relative) if last.missed < np.inf else moved
         rate = min(missed / before, 1.0) if before else 0.0
-        return Progress(max(missed - ROUNDING * sizes.sum() * relative, rough), missed, moved, rate, sizes.max() or 1.0)
+        rounding = ROUNDING * sizes.sum() * relative * (objective.stiffness * objective.spread / objective.slope)
+        return Progress(max(missed - rounding, rough), missed, moved, rate, sizes.max() or 1.0)
 
     @cached_property
     def _step_units(self) -> Array:
