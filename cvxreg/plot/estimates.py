@@ -28,7 +28,7 @@ def signal(fit: Fit, y: Any, *, x: Any = None, ax: Axes | None = None) -> Axes:
     `x` holds the positions or times, by default the index of a pandas y or 0, 1, 2, ...
     """
     style.require(fit, Fit, "fit", "denoise(y, penalty)")
-    values = inputs.per_row(y, "y", None)
+    values = inputs.per_row(np.ma.filled(y * 1.0, np.nan) if np.ma.is_masked(y) else y, "y", None, finite=False)
     if values.shape != fit.coef.shape:
         raise InputError(f"y has shape {values.shape}, but the fit {fit.coef.shape}. Give the y that was denoised.")
     if x is None:

@@ -70,7 +70,7 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
     if problem.data.is_signal and solver in ("auto", "proximal") and not OneProx.refusal(problem):
         yield Signal(problem, OneProx(problem), tol)
     served = solver == "auto" or (solver == "interior_point" and kind == PIECEWISE_LINEAR)
-    if problem.data.is_signal and served and (signal := signal_engine(problem)):
+    if served and (signal := signal_engine(problem)):
         engine = signal(problem)
         yield Pointwise(problem, engine, tol) if engine.own_loss else _method(problem, points, signal, tol)
     as_atoms = solver in ("auto", "tied") and LossAsAtoms.takes(problem)

@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
 import cvxreg as cr
@@ -184,6 +185,36 @@ def test_a_long_quantile_trend_splits_the_data(order, tau):
     assert fit.route == ("trend filter" if order > 1 else "graph cuts")
     assert (y < fit.coef).mean() <= tau <= (y <= fit.coef).mean()
     assert (y == fit.coef).sum() >= len(fit.change_points) + order  # a vertex
+
+
+def test_a_signal_without_noise_has_knots_nearly_everywhere():
+    y = np.sin(np.arange(20_000) * 17 / 20_000)
+    fit = cr.denoise(y, TV(3), lam=1)
+    assert fit.route == "trend filter" and len(fit.change_points) > 10_000
+    assert fit.objective < np.abs(np.diff(y, 3)).sum()
+    assert cr.signal_model(TV(2)).lambda_max(None, np.arange(50.0)) == 0
+
+
+def test_squared_differences_are_a_hodrick_prescott_filter():
+    y, D = wavy(300), np.diff(np.eye(300), 2, axis=0)
+    fit = cr.denoise(y, cr.CustomPenalty(lambda b: cp.sum_squares(cp.diff(b, 2)) / 2), lam=1e12)
+    assert fit.route == "trend filter"
+    np.testing.assert_allclose(
+        fit.coef, np.linalg.lstsq(np.vstack([1e6 * D, np.eye(300)]), np.append(np.zeros(298), y))[0], atol=1e-7
+    )
+
+
+def test_an_outlier_pulls_no_harder_than_its_edges():
+    near, far = (cr.denoise(np.where(np.arange(900) == 5, peak, wavy(900)), TV(edges=grid(30))) for peak in (50, 1e9))
+    assert far.route == "graph cuts"
+    np.testing.assert_allclose(np.delete(far.coef, 5), np.delete(near.coef, 5), rtol=0, atol=1e-12)
+
+
+def test_the_rows_of_a_fold_are_a_signal_with_gaps():
+    y, rows, model = wavy(200), np.random.default_rng(0).permutation(200)[:150], cr.signal_model(TV(2), 5)
+    fold = model.fit(sp.eye_array(200, format="csr")[rows], y[rows])
+    assert fold.route == "trend filter"
+    np.testing.assert_allclose(fold.coef, model.fit(None, np.where(np.isin(np.arange(200), rows), y, np.nan)).coef)
 
 
 def test_levels_of_a_signal_can_be_kept_from_crossing():

@@ -86,7 +86,8 @@ class TotalVariation(Penalty):
 
 def _positions(x: Any) -> Array:
     """Numbers, or dates and durations in days, that rise or fall throughout."""
-    values = np.asarray(x.to_timestamp() if hasattr(x, "to_timestamp") and hasattr(x, "freqstr") else x)
+    own = getattr(x, "array", x)
+    values = np.asarray(own.to_timestamp() if hasattr(own, "to_timestamp") else x)  # pandas' periods
     if values.dtype.kind == "O" and values.size and isinstance(values.flat[0], date):
         values = np.array([each - values.flat[0] for each in values.flat], "m8[us]")
     if values.dtype.kind in "mM" and values.size:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cvxreg.data.design import Identity, Sparse
+from cvxreg.data.rows import Block
 from cvxreg.forms.atoms import Table
 from cvxreg.forms.form import BUDGETS
 from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH, Curves
@@ -22,6 +24,17 @@ from cvxreg.support.tolerances import CLOSEST_FIT, DUAL_SLACK, EPS, ROUNDING, ST
 
 FAINT = 1e-11
 """The least multiplier of a budget on a signal with gaps. It fills them, and moves nothing else."""
+
+
+def _observed(block: Block | None) -> Array | None:
+    """The point that each row observes, if X is some rows of the identity: a signal, its gaps left out, or a fold."""
+    if block is None or not isinstance(X := block.X, Sparse) or X.stored != X.n or X.n > X.p:
+        return None
+    if isinstance(X, Identity):
+        return np.arange(X.n)
+    rows = X.matrix.tocsr()
+    once = (np.diff(rows.indptr) == 1).all() and np.diff(X.matrix.indptr).max() == 1
+    return rows.indices if once and (rows.data == 1).all() else None
 
 
 class PointLoss(NamedTuple):
@@ -67,7 +80,8 @@ class SignalEngine(Penalized):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         block, width = problem.objective.rows.collect(""), problem.objective.predictor.width
-        seen = np.arange(block.X.p) if block.X.n == block.X.p else block.X.matrix.tocsr().indices
+        seen = _observed(block)
+        assert seen is not None
         self.observed = (seen[:, None] * width + np.arange(width)).ravel()
         self.own_loss: PointLoss | None = None
         if isinstance(loss := loss_on(block), Curves) and not loss.smooth:
@@ -83,7 +97,7 @@ class SignalEngine(Penalized):
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
         model, objective, form = problem.model, problem.objective, problem.regularizer.form
-        if not problem.data.is_signal or model.intercept or model.standardize or objective.loss.outer is not None:
+        if model.intercept or model.standardize or objective.loss.outer or _observed(objective.block) is None:
             return "a signal"
         if any(each.order for each in problem.regularizer.constraints):
             return "levels that may cross"
@@ -194,9 +208,14 @@ class SignalEngine(Penalized):
         gradient = (wish - form.entrywise.nearest(z, wish, strengths)[0]).clip(
             *self._loss(model).derivatives(z[0], self.level)
         )
-        left = balance(form, z, gradient, strengths, duals, float(np.abs(z).max()) + abs(self.level))
-        forces = sum((term.map.absolute.adjoint(np.abs(y)) for term, y in terms), np.abs(left.entry_duals))
-        worst = (np.abs(left.residual) - (2 * DUAL_SLACK + self.mismatch) * forces).max()
+        least, share = float(np.abs(z).max()) + abs(self.level), 2 * DUAL_SLACK + self.mismatch
+        left = balance(form, z, gradient, strengths, duals, least)
+        noise = share * np.abs(left.entry_duals)
+        for (atom, argument, role, _), y in terms:
+            curvature = strengths[0, role] * atom.curvatures.max(1)
+            bent = ROUNDING * curvature * argument.absolute(np.abs(z) + least) if curvature.any() else 0.0
+            noise = noise + argument.absolute.adjoint(share * np.abs(y) + bent)
+        worst = (np.abs(left.residual) - noise).max()
         kkt = np.max(
             [worst / max(np.sqrt(np.mean(gradient**2)), CLOSEST_FIT * self.force), step[0, 0] / STEP_PER_TOL, EPS]
         )

@@ -14,7 +14,7 @@ RIGID = 1e100
 """A weight that holds its row exactly."""
 TALLEST = 1e40
 """No dual comes near this, so a taller ramp is cut to it."""
-MOST_PASSES, MOST_EXCHANGES = 4, 12
+MOST_PASSES, MOST_EXCHANGES = 4, 400
 
 
 class Placement(NamedTuple):
@@ -73,7 +73,7 @@ class Chain:
         """Those of each entry's function."""
         return self.curvature * point + self.slope + self.total(duals)
 
-    def _on_signal(self, force: Array) -> Array:
+    def on_signal(self, force: Array) -> Array:
         """The same force, moved from the differences to the signal.
 
         Duals near lambda cancel here without error, as neighbours do, where `solve` would round each by itself.
@@ -135,7 +135,7 @@ class Chain:
             if rigid[:n].any():  # apart from the other forces, since rounding times RIGID would swamp the duals
                 point += self.solve(squares, self.total(weights * held * (self.knot - point[place])))[0]
             duals = np.where(sloped, (point[place] - self.knot) * weights, duals)
-            force = -self._on_signal(self.derivatives(point, duals))
+            force = -self.on_signal(self.derivatives(point, duals))
             step, pulls = self.solve(squares, force, True)
             point += step
             taken = (pulls + force - (self.curvature + self.total(weights * ~held)) * step) / (rigid + TINY)
@@ -146,12 +146,12 @@ class Chain:
         springs = np.abs(weights * step[place] * ~on) <= DUAL_SLACK * self._largest(np.abs(duals))
         return point, duals, length if springs.all() else np.inf
 
-    def settle(self, guess: Placement) -> tuple[Placement, float] | None:
-        """The optimum and its last refinement's length, by exchanges from a guess for as long as they gain.
+    def settle(self, guess: Placement, chances: int = 2) -> tuple[Placement, float] | None:
+        """The optimum and its last refinement's length, by exchanges from a guess, of which `chances` may fail to gain.
 
         A ramp whose point is on the wrong side is held. Of a run of duals past their limits, the worst is freed.
         """
-        n, fewest, chances = len(self.spacings), np.inf, 2
+        n, fewest = len(self.spacings), np.inf
         for _ in range(MOST_EXCHANGES):
             point, duals, length = self.on_face(guess)
             sides, past = guess.sides, point[self.place] - self.knot
@@ -169,7 +169,7 @@ class Chain:
                 exact = (self.run == 0) & ((sides == 0) | ((np.abs(past) <= noise) & (self.place < n)))
                 point[self.place[exact]] = self.knot[exact]
                 return (Placement(sides, point, limits, guess.firmness), length) if length < np.inf else None
-            chances, fewest = chances - (count >= fewest), min(count, fewest)
+            chances, fewest = chances - (count >= fewest and worst.any()), min(count, fewest)
             if not chances or not np.isfinite(point).all() or count > 20 + np.count_nonzero(sides) // 10:
                 return None
             moved = np.where(worst, np.sign(duals - limits), np.where(crossed, (sides == 0) * np.sign(past), sides))

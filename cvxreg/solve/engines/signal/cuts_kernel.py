@@ -50,7 +50,8 @@ def _level(
                     count += 1
     while True:
         bounded = lower > -np.inf and upper < np.inf
-        t = (lower + upper) / 2 if bounded else min(max(0.0, lower + 1), upper - 1)
+        margin = min((upper - lower) / 2, 1.0)
+        t = min(max(0.0, lower + margin), upper - margin)
         t = corners[SCRAMBLE % count] if count else t
         left = right = bend * t + tilt
         rise = bend

@@ -14,6 +14,9 @@ from cvxreg.support.arrays import Array
 
 MOST_STEPS = 150
 TO_BOUNDARY = 0.99
+EXHAUSTED = 1e-22
+SETTLED = 1e-12
+"""From this gap for each limit on, a ramp that has taken no side may never take one, as on a signal without noise."""
 
 
 def _start(chain: Chain) -> tuple[Array, Array, Array]:
@@ -36,17 +39,17 @@ def guesses(chain: Chain) -> Iterator[Placement]:
     for _ in range(MOST_STEPS):
         gap, ratios = float(np.vdot(room, parts)), parts / room
         weights = 1 / (chain.run + ratios[0] + ratios[1])
-        if not gap > 1e-22:
+        if not gap > EXHAUSTED * count:
             return
-        squares, force = chain.factorize(weights), -chain.derivatives(point, duals)
+        squares, force = chain.factorize(weights), -chain.on_signal(chain.derivatives(point, duals))
         step = chain.solve(squares, force - chain.total(weights * residual))[0]
         change = weights * (step[place] + residual)
         shrink = moving * change / room
         fall = (-1 - shrink) * limited
         # In this step the relative changes of room and part add to -1, and show which one tends to 0 (Tapia).
-        closing = shrink < -0.5
+        closing = shrink < -0.6
         doubt = np.count_nonzero(np.abs(shrink + 0.5) < 0.4)
-        if gap < tried * count and doubt <= 10 + np.count_nonzero(closing) // 100:
+        if gap < tried * count and (doubt <= 10 + np.count_nonzero(closing) // 100 or gap < SETTLED * count):
             tried = gap / count / 100
             yield Placement(1.0 * closing[0] - closing[1], point + step, duals + change, weights / weights.max())
             squares = chain.factorize(weights)

@@ -13,6 +13,7 @@ from cvxreg.solve.engines.signal.path_following import guesses
 from cvxreg.solve.engines.signal.ramps import Ramps
 from cvxreg.solve.problem import Problem
 from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import SOLVE_ROUNDING
 
 TILT = 1e-5
 
@@ -60,12 +61,15 @@ class Trend(SignalEngine):
     def threshold(self, points: Ramps) -> float:
         """The duals of the polynomial fit, over their limits."""
         chain = self._chain(points, np.ones(BUDGETS))
-        duals = chain.on_face(chain.at_knots())[1]
+        (point, duals, _), n = chain.on_face(chain.at_knots()), self.form.width
+        if np.abs(chain.derivatives(point, duals)[:n]).max() <= SOLVE_ROUNDING * np.abs(chain.slope).max():
+            return 0.0  # the signal is such a polynomial
         return float(np.maximum(duals / chain.high, duals / chain.low).max())
 
 
 def _optimum(chain: Chain) -> tuple[Placement, float] | None:
-    return next(filter(None, map(chain.settle, guesses(chain))), None)
+    """Where the knots are dense, rounding hides the last of them from the iterates, so later ones get more patience."""
+    return next(filter(None, (chain.settle(guess, 2 * 3**count) for count, guess in enumerate(guesses(chain)))), None)
 
 
 def _vertex(chain: Chain, inside: Placement) -> Placement:
