@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from scipy.optimize import isotonic_regression
+from scipy.optimize import isotonic_regression, nnls
 
 import cvxreg as cr
 from cvxreg.solve.engines.signal.base import SignalEngine
@@ -153,6 +153,18 @@ def test_an_order_constraint_is_isotonic_regression():
     fit = cr.denoise(y, None, constraints=[cr.CustomConstraint(lambda b: [cp.diff(b) >= 0])], sample_weight=weight)
     assert fit.route == "graph cuts"
     np.testing.assert_allclose(fit.coef, isotonic_regression(y, weights=weight).x, atol=1e-12)
+
+
+@pytest.mark.parametrize("order", [2, 4])
+def test_a_shape_constraint_is_nonnegative_least_squares(order):
+    y, knots = wavy(150), np.eye(150)[:, order:]
+    for _ in range(order):
+        knots = knots.cumsum(0) / 150
+    polynomials = np.linalg.qr(np.vander(np.linspace(-1, 1, 150), order))[0]
+    rest = np.eye(150) - polynomials @ polynomials.T
+    fit = cr.denoise(y, None, constraints=[cr.CustomConstraint(lambda b: [cp.diff(b, order) >= 0])])
+    assert fit.route == "trend filter"
+    assert fit.objective == pytest.approx(nnls(rest @ knots, rest @ y)[1] ** 2 / 2, rel=1e-9)
 
 
 @pytest.mark.parametrize("lam", [0.01, 3.0, 1e4, 1e30])

@@ -208,7 +208,7 @@ class SignalEngine(Penalized):
         gradient = (wish - form.entrywise.nearest(z, wish, strengths)[0]).clip(
             *self._loss(model).derivatives(z[0], self.level)
         )
-        least, share = float(np.abs(z).max()) + abs(self.level), 2 * DUAL_SLACK + self.mismatch
+        least, share = float(np.abs(z).max()) + abs(self.level) + EPS * self.spread, 2 * DUAL_SLACK + self.mismatch
         left = balance(form, z, gradient, strengths, duals, least)
         noise = share * np.abs(left.entry_duals)
         for (atom, argument, role, _), y in terms:
