@@ -85,8 +85,8 @@ class Block(Rows):
 
     def take(self, index: Any) -> "Block":
         """Some of the rows."""
-        rest = (None if each is None else each[index] for each in (self.weight, self.offset, self.index))
-        return Block(self.X.rows(index), self.y[index], *rest, self.extra and self.extra.take(index))
+        weight, offset, places = (None if a is None else a[index] for a in (self.weight, self.offset, self.index))
+        return Block(self.X.rows(index), self.y[index], weight, offset, places, self.extra and self.extra.take(index))
 
     def weighted_only(self) -> "Block":
         """Without the rows of weight 0."""

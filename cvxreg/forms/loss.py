@@ -231,13 +231,13 @@ def read_loss(
     try:
         value = reader.read([rows])
     except Unreadable as reason:
-        return (str(reason),)
+        return (f"the loss: {reason}",)
     if reader.unread:
         return tuple(f"{describe(node, prediction, 'prediction')}: {reason}" for node, reason in reader.unread)
     try:
         loss = _row_loss(value if shares is None else _by_row(value, len(shares)).times(1 / shares), prediction.shape)
     except Unreadable as reason:
-        return (str(reason),)
+        return (f"the loss: {reason}",)
     if compare:
         # Offsets hold y, so these points lie where the loss bends.
         centres = loss.centres.reshape(loss.shape) if isinstance(loss, Curves) else np.zeros(loss.shape)

@@ -83,5 +83,8 @@ def data_for(part: Any, prediction: cp.Expression | None = None) -> dict[str, Da
     if not part.sees_data:
         return {}
     if part.seen is None:
-        raise InputError(f"{part!r} reads `data`, so it has a value only within a fit, on the rows being fitted.")
+        raise InputError(
+            f"{part!r} reads `data`, so it has a value only within a fit. Fits, paths, cross-validation, the bootstrap "
+            "and the equivalence check take such a part."
+        )
     return {"data": part.seen if prediction is None else replace(part.seen, predicted=prediction)}

@@ -136,7 +136,7 @@ def _observed(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, data:
         inputs.per_row(
             model.loss.as_numbers(y), "y", X.shape[0] if hasattr(X, "shape") else len(X), labels=model.loss.classifies
         )
-        return RawSample(prepare(model.loss, None, y, sample_weight, offset), given, divisible)
+        return RawSample(prepare(model.loss, None, y, sample_weight, offset, given.get("data")), given, divisible)
     return Sample(prepare(model.loss, **given), unweighted=sample_weight is None and not isinstance(X, Dataset))
 
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from cvxreg.data import inputs
 from cvxreg.data.columns import Columns
-from cvxreg.data.dataset import Dataset, prepare, resolve_for
+from cvxreg.data.dataset import Dataset, prepare, resolve_for, table_and_response
 from cvxreg.data.design import Dense, Design, Sparse
 from cvxreg.data.hull import Hull
 from cvxreg.data.moments import measure
@@ -23,6 +23,7 @@ from cvxreg.parts.losses import Loss
 from cvxreg.parts.penalties import Penalty
 from cvxreg.parts.penalties.algebra import add_up
 from cvxreg.parts.restrict import Within, restricted
+from cvxreg.parts.seen import Data
 from cvxreg.results import Fit, Path
 from cvxreg.smooth.terms import Smooth, loss_scale, sample_size
 from cvxreg.support.arguments import brief
@@ -103,6 +104,10 @@ class Additive(Part):
         return Model(self.loss, self.penalty, **options)
 
     @property
+    def inner(self) -> tuple[Part, ...]:
+        return self._linear_model().inner
+
+    @property
     def smoothed(self) -> tuple[str, ...]:
         """The names that the smooth terms use."""
         return tuple(each for term in self.terms for each in np.ravel(term.columns).tolist() if isinstance(each, str))
@@ -153,7 +158,8 @@ class Additive(Part):
         """The plain `Model` that this one is on these rows, and the data to fit it to."""
         if X is None:
             raise InputError("Additive takes X as an array, a data frame or a formula, and its terms name the columns.")
-        data = prepare(self.loss, *resolve_for(self, self._used(X), y, sample_weight, offset, data))
+        table = table_and_response(X, y, data)[0] if self.sees_data else None
+        data = prepare(self.loss, *resolve_for(self, self._used(X), y, sample_weight, offset, data), table)
         block, raw = data.rows.collect("a smooth term"), data.columns
         inputs.require_finite(block.X, raw)
         seen = block.weighted_only()
@@ -163,7 +169,7 @@ class Additive(Part):
         labels = [f"x{place}" for place in range(raw.count)] if raw.names is None else raw.names
         names = [labels[place] for place in linear]
         owners = [str((raw.terms or labels)[place]) for place in linear]
-        scale = loss_scale(self.loss, seen)
+        scale = loss_scale(self.loss.seeing(Data(seen)), seen)
         constant = measure(seen, gram=False).constant
         smooth, penalties, shapes = [], [], []
         for term, own in zip(self.terms, places, strict=True):

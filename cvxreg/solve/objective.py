@@ -230,7 +230,7 @@ def _initial_slope(spread: float, predictor: Predictor, block: Block) -> tuple[f
     if loss.kind == SMOOTH and (rise := np.nan_to_num(loss.jet(eta)[1], posinf=0.0, neginf=0.0)).any():
         return (np.vdot(block.weigh(rise), rise) / predictor.width,)
     if loss.is_whole:  # it may not change at all when every prediction moves alike
-        apart = spread * np.random.default_rng(0).standard_normal(eta.shape)
+        apart = np.random.default_rng(0).normal(eta, spread)
         rise = np.nan_to_num((loss.values(apart) - loss.values(eta)) / spread, posinf=0.0)
         return (block.weigh(rise) @ rise,)
     step.flat[0] = 0.1 * spread

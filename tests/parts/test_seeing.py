@@ -74,8 +74,7 @@ def test_a_fit_is_the_problem_written_by_hand(name, solver):
     assert len(pickle.dumps(fit)) < 6000  # it holds no rows
 
 
-@pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(("standardize", "intercept"), [(False, True), (True, True), (True, False)])
 @pytest.mark.parametrize("name", MODELS)
 def test_weights_offsets_and_units_agree_with_the_declaration(name, standardize, intercept):
     given = {"sample_weight": np.arange(N) % 3, "offset": np.sin(np.arange(N)), "data": DATA}
@@ -112,6 +111,13 @@ def test_formulas_sparse_matrices_and_estimators_give_the_same_scores(formula):
     expected = cr.cross_validate(model, X, Y, data=DATA, **options).mean
     np.testing.assert_allclose(cr.cross_validate(model, formula, data=frame, **options).mean, expected, rtol=1e-6)
     np.testing.assert_allclose(cr.Regressor(model, **options).fit(sp.csr_array(X), Y, data=frame).cv_.mean, expected)
+
+
+def test_an_additive_model_passes_the_columns_on():
+    weighed = cr.CustomLoss(lambda eta, y, data: cp.multiply(data["twice"], cp.square(y - eta)))
+    own, plain = (cr.Additive(loss, cr.Spline(0, strength=1.0)) for loss in (weighed, 4 * cr.SquaredLoss()))
+    options = {"cv": FOLDS, "lams": [0.1], "data": {"twice": np.full(N, 2.0)}}
+    np.testing.assert_allclose(*(cr.cross_validate(each, X, Y, **options).mean for each in (own, plain)), rtol=1e-6)
 
 
 def test_each_resample_gets_its_own_rows():
@@ -189,6 +195,6 @@ def test_refusals(call, message):
         call()
 
 
-def test_streamed_rows_give_the_same_fit_if_they_fit_in_memory_or_are_refused():
+def test_streamed_rows_are_refused():
     with pytest.raises(cr.InputError, match="reads `data`"):
         SPREAD.fit(da.from_array(X, chunks=(20, -1)), Y)

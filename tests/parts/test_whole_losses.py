@@ -47,6 +47,12 @@ def test_fits_paths_and_the_equivalence_check(function, unit):
     assert unit != 1 or cr.verify_equivalence(model, X, Y).holds
 
 
+@pytest.mark.parametrize("solver", ["auto", "SCS"])
+def test_a_rank_loss_takes_the_median_residual_as_its_intercept(solver):
+    fit = cr.lasso(0.05, loss=cr.CustomLoss(wilcoxon)).fit(X, Y + 100, solver=solver)
+    assert fit.intercept == pytest.approx(np.median(Y + 100 - X @ fit.coef))
+
+
 def test_the_concomitant_lasso_is_the_square_root_lasso_and_gives_its_scale():
     fit, expected = (cr.lasso(0.1, loss=loss).fit(X, Y) for loss in (cr.CustomLoss(concomitant), cr.SqrtLoss()))
     np.testing.assert_allclose(fit.coef, expected.coef, atol=1e-7)

@@ -82,7 +82,7 @@ class Loss(Part):
             rows, constraints = checked_loss(self, self.expr, prediction, y)
             found: Any = ("all of it, as this solver does not read",)
             if constraints:
-                found = ("it has constraints of its own",)
+                found = ("the loss: it has constraints of its own",)
             elif reads or self.is_built_in:
                 shares = None if rows.shape else self._shares(y, rows)
                 found = read_loss(prediction, rows, shares, compare=compare and not self.is_built_in)
