@@ -167,6 +167,15 @@ def test_no_loss_at_all(wrap):
     assert_allclose(fit.predict(X).mean(), y.mean())
 
 
+def test_the_dantzig_selector_runs_from_least_squares_to_zero():
+    misfit = cr.CustomPenalty(lambda b, data: cp.norm_inf(data.X.T @ data.residual) / len(data.y))
+    model, centred = cr.Model(None, cr.L1(), constraints=[misfit <= 1], intercept=False), (X - X.mean(0), y - y.mean())
+    search = cr.cross_validate(model, *centred, cv=3, n_lams=30)
+    assert_allclose(search.path.coefs[0], cr.ols().fit(X, y).coef, atol=1e-8)
+    assert_allclose(search.path.coefs[-1], 0, atol=1e-8)
+    assert search.t_1se > search.t_min
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

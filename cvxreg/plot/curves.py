@@ -138,7 +138,7 @@ def _abscissa(fits: Path, against: str, X: Any, y: Any, data: dict[str, Any]) ->
 
 def _loosening(fits: Path, grid: Array) -> Array:
     """The points that have a place on the axis, from the most regularized to the least."""
-    order = np.argsort(-fits.lams if fits.budget is None or fits.moves_loss else fits.ts, kind="stable")
+    order = np.argsort(-fits.lams if fits.budget is None or fits.moves_misfit else fits.ts, kind="stable")
     return order[np.isfinite(grid[order])]
 
 
@@ -158,13 +158,12 @@ def _lines(fits: Path, output: Any, standardized: bool) -> tuple[Array, list[str
 
 
 def _name_abscissa(ax: Axes, against: str, grid: Array, fits: Path) -> None:
-    on_loss = against == "t" and fits.moves_loss
-    ax.set_xlabel(LOSS_BUDGET if on_loss else AXIS_NAMES[against])
+    ax.set_xlabel(LOSS_BUDGET if against == "t" and fits.moves_loss else AXIS_NAMES[against])
     if against == "lam":
         style.scale_for(ax, "x", grid)
     ax.margins(x=0.02)
     ax.autoscale_view()
-    ax.xaxis.set_inverted(against == "lam" or on_loss)
+    ax.xaxis.set_inverted(against == "lam" or (against == "t" and fits.moves_misfit))
 
 
 def _choices(ax: Axes, cv: CrossValidation, grid: Array, over: str) -> list[Any]:

@@ -47,8 +47,14 @@ class Path(ReadOnlyArrays, Displayed):
 
     @property
     def moves_loss(self) -> bool:
-        """Whether a budget on the loss moves, so that a larger t regularizes more."""
+        """Whether a budget on the loss moves."""
         return self.budget is not None and self.budget == self.model.loss_budget
+
+    @property
+    def moves_misfit(self) -> bool:
+        """Whether a larger t regularizes more: it bounds the loss, or in a model without one, what fits the data."""
+        model = self.model
+        return self.moves_loss or (self.budget is not None and model.loss_budget is None and not model.minimises_loss)
 
     @property
     def lams(self) -> Array:

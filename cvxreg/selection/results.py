@@ -63,7 +63,7 @@ class Curve:
 
     def _simplest(self, limit: float) -> int:
         within = np.flatnonzero(self.error <= limit)
-        rising = self.over == "lam" or self.path.moves_loss
+        rising = self.over == "lam" or self.path.moves_misfit
         return int(within[self.grid[within].argmax() if rising else self.grid[within].argmin()])
 
     @property

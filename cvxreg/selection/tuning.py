@@ -91,7 +91,7 @@ def _extend(
         if (
             len(grid) < 2
             or 0 < curve.index_min < len(grid) - 1
-            or (curve.over == "t" and (not last or curve.path.moves_loss))
+            or (curve.over == "t" and (not last or curve.path.moves_misfit))
         ):
             return curve, []
         end, inner = grid[[-1, -2] if last else [0, 1]]

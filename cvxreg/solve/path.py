@@ -12,7 +12,7 @@ from cvxreg.solve.reach import fit_at, likely_short, lowest_lambda
 from cvxreg.solve.records import Points, Solution
 from cvxreg.solve.run import points_at, report, solve_in_order
 from cvxreg.support.arrays import Array
-from cvxreg.support.tolerances import DEFAULT_TOL
+from cvxreg.support.tolerances import DEFAULT_TOL, SAME
 
 
 def solve_path(problem: Problem, points: Points, budget: int | None, solver: str, tol: float | None) -> Path:
@@ -65,4 +65,5 @@ def budget_grid(problem: Problem, budget: int, count: int, ratio: float | None) 
     top, end = (fit_at(penalized, lam) for lam in lams)
     if ratio is None and (lowest := lowest_lambda(penalized, lams, top, end)) < lams[-1]:
         end = fit_at(penalized, lowest, lams[0])
-    return np.linspace(top.values[0, MOVING], end.values[0, MOVING], count)
+    least, most = top.values[0, MOVING], end.values[0, MOVING]
+    return np.linspace(0.0 if abs(least) <= SAME * abs(most) else least, most, count)
