@@ -97,6 +97,11 @@ def test_screening_takes_any_penalty(loss, name):
     assert_matches_declaration(fit, X, y, **data)
 
 
+def test_the_check_loss_is_what_its_expression_is_read_as():
+    y, loss = make_data()[1], cr.QuantileLoss(0.3)
+    np.testing.assert_array_equal(loss.on(y).knots(), cr.Loss.on(loss, y).knots())
+
+
 def test_zeros_and_ties_are_exact():
     X = correlated(800, 8)
     y = X @ [1, 1, 1, 0, 0, 0, -2, -2] + 0.3 * np.random.default_rng(0).standard_normal(800)

@@ -7,6 +7,8 @@ import cvxpy as cp
 import numpy as np
 
 from cvxreg.errors import InputError
+from cvxreg.forms.atoms import Table
+from cvxreg.forms.loss import Curves, RowLoss
 from cvxreg.parts.losses.base import Loss, TwoClassLoss, level
 from cvxreg.support.arrays import Array
 
@@ -30,6 +32,12 @@ class QuantileLoss(Loss):
         past = prediction - (np.broadcast_to(y.reshape(len(y), -1), prediction.shape) if np.ndim(self.tau) else y)
         each = cp.pos(past) - cp.multiply(tau, past)
         return each if each.ndim == 1 else cp.sum(each, axis=1)
+
+    def on(self, y: Array, **options: bool) -> RowLoss:
+        """One level's table is given directly, since reading it takes a fifth of a small fit's time."""
+        if np.ndim(self.tau) or y.ndim > 1 or not self.is_built_in:
+            return super().on(y, **options)
+        return Curves(y.shape, 0.0 - y, Table.of([0.0], (0, -self.tau, 0), (0, 1 - self.tau, 0)))
 
     def quantile_levels(self) -> Array:
         return np.atleast_1d(self.tau)

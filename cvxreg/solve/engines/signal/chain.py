@@ -17,7 +17,7 @@ TALLEST = 1e40
 MOST_PASSES, MOST_EXCHANGES = 4, 400
 
 
-class Placement(NamedTuple):
+class Standing(NamedTuple):
     """A face, with a point and duals near those of its solution."""
 
     sides: Array
@@ -102,18 +102,18 @@ class Chain:
         solve(self.spacings, self._factor, squares, force, step, passed)
         return step, passed
 
-    def at_knots(self) -> Placement:
+    def at_knots(self) -> Standing:
         """The face on which all differences are at a knot, and the signal is about 0."""
         sides = np.where(self.place < len(self.spacings), np.sign(-self.knot), 0.0)
         sides[np.isinf(np.where(sides > 0, self.high, self.low))] = 0.0
-        return Placement(sides, np.zeros(len(self.slope)), np.zeros(len(sides)), np.ones(len(sides)))
+        return Standing(sides, np.zeros(len(self.slope)), np.zeros(len(sides)), np.ones(len(sides)))
 
     def _largest(self, values: Array) -> Array:
         """For each ramp, the largest of these values among the signal's ramps, or among the differences'."""
         first = int(np.searchsorted(self.place >= len(self.spacings), True))
         return np.repeat([each.max(initial=0.0) for each in np.split(values, [first])], [first, len(values) - first])
 
-    def on_face(self, guess: Placement) -> tuple[Array, Array, float]:
+    def on_face(self, guess: Standing) -> tuple[Array, Array, float]:
         """The minimiser on a face, its duals, and the last refinement's length.
 
         Where a gap or a straight loss leaves the face level, a faint spring keeps the point near the guess.
@@ -146,7 +146,7 @@ class Chain:
         springs = np.abs(weights * step[place] * ~on) <= DUAL_SLACK * self._largest(np.abs(duals))
         return point, duals, length if springs.all() else np.inf
 
-    def settle(self, guess: Placement, chances: int = 2) -> tuple[Placement, float] | None:
+    def settle(self, guess: Standing, chances: int = 2) -> tuple[Standing, float] | None:
         """The optimum and its last refinement's length, by exchanges from a guess, of which `chances` may fail to gain.
 
         A ramp whose point is on the wrong side is held. Of a run of duals past their limits, the worst is freed.
@@ -168,11 +168,11 @@ class Chain:
             if not count:
                 exact = (self.run == 0) & ((sides == 0) | ((np.abs(past) <= noise) & (self.place < n)))
                 point[self.place[exact]] = self.knot[exact]
-                return (Placement(sides, point, limits, guess.firmness), length) if length < np.inf else None
+                return (Standing(sides, point, limits, guess.firmness), length) if length < np.inf else None
             chances, fewest = chances - (count >= fewest and worst.any()), min(count, fewest)
             if not chances or not np.isfinite(point).all() or count > 20 + np.count_nonzero(sides) // 10:
                 return None
             moved = np.where(worst, np.sign(duals - limits), np.where(crossed, (sides == 0) * np.sign(past), sides))
             moved[np.isinf(np.where(moved > 0, self.high, self.low))] = 0.0
-            guess = Placement(moved, guess.point, limits, guess.firmness)
+            guess = Standing(moved, guess.point, limits, guess.firmness)
         return None

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cvxreg.solve.engines.interior.mehrotra import SIDES, step_lengths
-from cvxreg.solve.engines.signal.chain import Chain, Placement
+from cvxreg.solve.engines.signal.chain import Chain, Standing
 from cvxreg.support.arrays import Array
 
 MOST_STEPS = 150
@@ -30,7 +30,7 @@ def _start(chain: Chain) -> tuple[Array, Array, Array]:
     return (low + high) / 2, room, parts
 
 
-def guesses(chain: Chain) -> Iterator[Placement]:
+def guesses(chain: Chain) -> Iterator[Standing]:
     """The faces that the iterates point to, once they are near the optimum."""
     duals, room, parts = _start(chain)
     point, limited, place, tried = np.zeros(len(chain.slope)), parts > 0, chain.place, 1e-4
@@ -51,7 +51,7 @@ def guesses(chain: Chain) -> Iterator[Placement]:
         doubt = np.count_nonzero(np.abs(shrink + 0.5) < 0.4)
         if gap < tried * count and (doubt <= 10 + np.count_nonzero(closing) // 100 or gap < SETTLED * count):
             tried = gap / count / 100
-            yield Placement(1.0 * closing[0] - closing[1], point + step, duals + change, weights / weights.max())
+            yield Standing(1.0 * closing[0] - closing[1], point + step, duals + change, weights / weights.max())
             squares = chain.factorize(weights)
         dual, primal = step_lengths(shrink, fall, curved, 1.0)
         left, length = np.vdot(room * (1 + dual * shrink), parts * (1 + primal * fall)) / gap, min(dual, primal)

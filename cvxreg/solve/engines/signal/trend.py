@@ -8,7 +8,7 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.form import BUDGETS
 from cvxreg.forms.stencil import stencil_of
 from cvxreg.solve.engines.signal.base import Denoised, SignalEngine
-from cvxreg.solve.engines.signal.chain import Chain, Placement
+from cvxreg.solve.engines.signal.chain import Chain, Standing
 from cvxreg.solve.engines.signal.path_following import guesses
 from cvxreg.solve.engines.signal.ramps import Ramps
 from cvxreg.solve.problem import Problem
@@ -28,7 +28,7 @@ class Trend(SignalEngine):
         stencil = stencil_of(self.form.others[0].map)
         assert stencil is not None
         self.stencil, self.mismatch = stencil, stencil.mismatch
-        self.last: Placement | None = None
+        self.last: Standing | None = None
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
@@ -67,12 +67,12 @@ class Trend(SignalEngine):
         return float(np.maximum(duals / chain.high, duals / chain.low).max())
 
 
-def _optimum(chain: Chain) -> tuple[Placement, float] | None:
+def _optimum(chain: Chain) -> tuple[Standing, float] | None:
     """Where the knots are dense, rounding hides the last of them from the iterates, so later ones get more patience."""
     return next(filter(None, (chain.settle(guess, 2 * 3**count) for count, guess in enumerate(guesses(chain)))), None)
 
 
-def _vertex(chain: Chain, inside: Placement) -> Placement:
+def _vertex(chain: Chain, inside: Standing) -> Standing:
     """A slight random tilt leaves one vertex of the optimal face best. The same duals prove it optimal."""
     n = len(chain.spacings)
     tilt = TILT * np.random.default_rng(0).uniform(-1, 1, n) * chain.total(np.minimum(chain.high - chain.low, 1.0))[:n]
