@@ -128,8 +128,8 @@ _LAZY = {
     "inference.debiasing": ["debias"],
     "results.inference": ["Inference"],
     "results.side_by_side": ["coefficient_table"],
-    "survival.baseline": ["BaselineHazard", "baseline_hazard"],
-    "survival.ranking": ["concordance"],
+    "inference.baseline": ["BaselineHazard", "baseline_hazard"],
+    "inference.ranking": ["concordance"],
     "smooth": ["Additive", "Kernel", "Spline", "fit_nonlinear"],
     "selection": [
         "CrossValidation",

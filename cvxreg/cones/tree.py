@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
-from cvxpy.atoms.elementwise.huber import HuberAtom
 from cvxpy.atoms.elementwise.power import Power
 
 _DONE = object()
+
+HUBER = type(cp.huber(0.0))
+"""Its name differs between versions of CVXPY."""
 
 
 def operands_first(roots: Sequence[Any], seen: set[int]) -> list[Any]:
@@ -31,7 +33,7 @@ def is_named(variable: cp.Variable) -> bool:
 def _operands(node: Any) -> list[Any]:
     """A node's arguments, with the expressions that CVXPY keeps beside them."""
     kind = type(node)
-    if issubclass(kind, HuberAtom):
+    if issubclass(kind, HUBER):
         return [*node.args, node.M]
     if issubclass(kind, Power):
         return [*node.args, node.p]

@@ -44,7 +44,7 @@ class Regressor(RegressorMixin, Estimator):
         For a Cox model it is the concordance.
         """
         if self._loss.compares_rows:
-            from cvxreg.survival.ranking import concordance
+            from cvxreg.inference.ranking import concordance
 
             check_is_fitted(self, "fit_")
             return concordance(self.fit_, self._features(X, reset=False), y, sample_weight=sample_weight, offset=offset)

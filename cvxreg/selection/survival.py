@@ -7,11 +7,11 @@ import numpy as np
 
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
+from cvxreg.inference.ranking import concordant
 from cvxreg.parts.losses import CoxLoss, Loss
 from cvxreg.selection.scoring import Scoring
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
-from cvxreg.survival.ranking import concordant
 
 Side = tuple[Block, Array]
 """A fold's training or test rows, with their linear predictor at each point of the path."""

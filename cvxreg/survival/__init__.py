@@ -1,1 +1,1 @@
-"""Cox's proportional hazards: risk sets, the partial likelihood, concordance and survival curves."""
+"""Cox's proportional hazards: the response, its risk sets and the partial likelihood."""

@@ -7,6 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxreg.cones.tree import HUBER
 from cvxreg.forms.atoms import smooth
 from cvxreg.forms.atoms.ordered import ABSOLUTE, SIGNED
 from cvxreg.forms.maps import Selection
@@ -29,7 +30,7 @@ HANDLERS: dict[str, Handler] = {
     "Sum": linear.total,
     "AffAtom": linear.any_linear,
     "abs": entrywise.absolute,
-    "HuberAtom": entrywise.huber,
+    HUBER.__name__: entrywise.huber,
     "exp": partial(entrywise.smooth_node, smooth.exp),
     "logistic": partial(entrywise.smooth_node, smooth.logistic),
     "log": partial(entrywise.positive_node, smooth.log, 0.0),

@@ -12,6 +12,7 @@ from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Solution
 from cvxreg.support.arrays import Array, cholesky
+from cvxreg.support.tolerances import ROUNDING
 
 WORTH_LAPACK = 120
 """From this many free variables on, LAPACK forms a factor faster than the kernel adds their columns."""
@@ -138,7 +139,7 @@ class ActiveSet(Penalized):
         """Proximal Newton steps. Where a second derivative is infinite, as that of |x|^1.5 at 0, a secant stands in."""
         form, natural = self.form, self.problem.natural
         z, start = np.tile(self.x, (len(strengths), 1)), self.x.copy()
-        result, pending, moved = z.copy(), np.arange(len(z)), np.inf
+        result, pending, allowance = z.copy(), np.arange(len(z)), 100 * form.lift(model.allowance)
         for _ in range(MOST_ROUNDS):
             s = strengths[pending]
             _, first, second = self._jet(z, s)
@@ -169,8 +170,9 @@ class ActiveSet(Penalized):
                     break
                 lengths[long] /= 2
             z = np.where(lengths[:, None] == 1, target, z + lengths[:, None] * step)
-            moved = (np.abs(step) / (np.minimum(np.abs(z), resolution) + 1e-7 * resolution)).max(1)
-            result[pending], unsettled = z, ~(moved <= 1e-6)
+            missed = np.abs(self._jet(z, s)[1] - first - second * step)
+            settled = (np.abs(step) <= 1e-5 * resolution) & (missed <= allowance + ROUNDING * np.abs(first))
+            result[pending], unsettled = z, ~settled.all(1)
             pending, z = pending[unsettled], z[unsettled]
             if not len(pending):
                 self.x[:] = result[-1]

@@ -10,11 +10,11 @@ from cvxreg.data import inputs
 from cvxreg.data.dataset import resolve_for
 from cvxreg.errors import InputError
 from cvxreg.inference.observed import rows_of
+from cvxreg.inference.ranking import cox_loss_of
 from cvxreg.results import Fit
 from cvxreg.results.table import Displayed, Table
 from cvxreg.support.arguments import brief, numbers
 from cvxreg.support.arrays import Array
-from cvxreg.survival.ranking import cox_loss_of
 from cvxreg.survival.response import has_column, numbered
 
 
