@@ -96,7 +96,7 @@ class Prox:
     @cached_property
     def exists(self) -> bool:
         """Whether chaining is exact for this form."""
-        form, taken = self.form, np.zeros(self.form.width, bool)
+        form, taken = self.form, np.zeros(self.form.width, bool) if len(self.form.others) > 1 else None
         if form.unread or not form.is_anchored:
             return False
         for (atom, argument, _, _), chains in zip(form.others, self.chains, strict=True):
@@ -104,9 +104,12 @@ class Prox:
             if chains is None and not (plain and isinstance(atom, Blocks) and form.is_separable):
                 return False
             for variables in chains.paths if chains else [argument.index]:  # type: ignore[attr-defined]
-                if taken[variables].any() or not self._agrees(variables, "chain" if chains else atom.with_l1):
+                if not self._agrees(variables, "chain" if chains else atom.with_l1):
                     return False
-                taken[variables] = len(form.others) > 1
+                if taken is not None:
+                    if taken[variables].any():
+                        return False
+                    taken[variables] = True
         return True
 
     def _agrees(self, variables: Any, order: str | None) -> bool:
