@@ -44,7 +44,7 @@ ENGINES: dict[type[Engine], str] = {
 }
 """The engines for a smooth loss, in order of preference, each with its name as `solver=`."""
 READING_SOLVERS = ("auto", "closed_form", "active_set", "cd", "tied", "proximal", "interior_point")
-FEW_COLUMNS = 250
+FEW_ROWS, FEW_COLUMNS = 500, 250
 BEYOND_CACHE = 1_000_000
 
 
@@ -100,7 +100,8 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
 def _atoms_come_first(problem: Problem, points: Points) -> bool:
     """An interior point proves only a small residual, which says little where the objective is nearly flat."""
     form = problem.regularizer.form
-    needs_cones = problem.objective.kind != PIECEWISE_LINEAR or form.width != form.size
+    own_variables = form.width != form.size and problem.moments.count <= FEW_ROWS
+    needs_cones = problem.objective.kind != PIECEWISE_LINEAR or own_variables
     return LossAsAtoms.is_quick(problem) and (needs_cones or problem.is_nearly_flat(points))
 
 
