@@ -116,7 +116,16 @@ class Bend:
 
     def dot(self, v: Array) -> Array:
         """The product with a vector."""
-        return sum((A.T @ (weights * (A @ v)) for A, weights in self.products()), self.diagonal * v)
+        total = self.diagonal * v
+        for A, local in self.parts:
+            u = A @ v
+            force = local.across * u
+            if local.cluster is not None and len(local.along):
+                direction, count = local.direction * (local.cluster >= 0), len(local.along) + 1
+                along = sum_by(local.cluster + 1, direction * u, count)[local.cluster + 1]
+                force += (local.along[local.cluster] - local.across) * along * direction
+            total = total + A.T @ force
+        return total
 
 
 def rounding_of(argument: Map, z: Array, least: float = 0.0) -> Array:

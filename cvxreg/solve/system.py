@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -41,10 +42,14 @@ class System:
         """
         if self.basis is None:
             return self.apply(rhs, noise, blur, within_rank)
-        return (
-            self.apply(rhs @ self.basis, None if noise is None else noise @ abs(self.basis), blur, within_rank)
-            @ self.basis.T
-        )
+        across, sizes = self._transposes
+        merged = self.apply((across @ rhs.T).T, None if noise is None else sizes @ noise, blur, within_rank)
+        return (self.basis @ merged.T).T
+
+    @cached_property
+    def _transposes(self) -> tuple[Matrix, Matrix]:
+        assert self.basis is not None
+        return (across := self.basis.T), abs(across)
 
 
 def factor(

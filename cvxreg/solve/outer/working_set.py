@@ -17,6 +17,8 @@ FIRST_SIZE = 40
 MOST_PRUNINGS = 100
 LARGEST_COMPANY = 100
 """The columns of a block enter together, unless it has more than this."""
+LARGE_SET = 400
+"""Beyond this size, tied columns are so costly to solve on twice that batches are halved."""
 MARGIN = 1.02
 """Columns that would enter at the end of the next batch if their gradients were this much larger are let in."""
 
@@ -56,6 +58,8 @@ class WorkingSet:
                 yield whole if count == len(some) else whole[:count]
                 done, self.prunings = done + count, 0
             if done < len(points):
+                if count < len(some) and len(self.features) > LARGE_SET and not self.form.is_separable:
+                    batch = min(batch, (method.batch + 1) // 2)
                 if len(some) > 1:
                     wanted = np.maximum(wanted, self._foresee(whole, evaluation, some, points[done : done + batch]))
                 self._grow(wanted, max(FIRST_SIZE, len(self.features) // (1 if engine.cheap else 2)))
@@ -102,14 +106,15 @@ class WorkingSet:
         return self._excess(self.last, guess, coming[-1:].strengths(whole.multipliers[-1:]))
 
     def _with_companions(self, features: Array) -> Array:
-        """These columns, with those that share a small block with them."""
+        """These columns, with those that share a small block with them, unless blocks overlap and an L1 term thins them."""
         width, chosen = (
             self.method.objective.predictor.width,
             np.zeros(len(self.method.objective.column_scale) + 1, bool),
         )
         chosen[features] = True
         more = [self.method.engine.companions(width)]
-        for atom, argument, _, _ in self.form.others:
+        singly = not self.form.is_separable and self.form.entrywise.terms[:, 1].any()
+        for atom, argument, _, _ in () if singly else self.form.others:
             if isinstance(atom, Blocks) and isinstance(argument, Selection) and atom.enters_whole:
                 column = self.form.places[argument.index] // width
                 joined = (atom.total(chosen[column] * 1.0) > 0) & (atom.sizes <= LARGEST_COMPANY * width)
@@ -118,6 +123,11 @@ class WorkingSet:
         chosen[self.features] = False
         return np.flatnonzero(chosen[:-1])
 
+    @property
+    def _room(self) -> int:
+        """The size from which the set is pruned."""
+        return min(self.most, 8 * FIRST_SIZE + int((3 if self.form.is_separable else 1.5) * len(self.support)))
+
     def _grow(self, scores: Array, count: int) -> None:
         new = np.flatnonzero(scores > 0)
         if len(new) > count:
@@ -125,7 +135,7 @@ class WorkingSet:
         if not len(new):
             return
         new = self._with_companions(new)
-        if len(self.features) + len(new) > min(self.most, 8 * FIRST_SIZE + 3 * len(self.support)):
+        if len(self.features) + len(new) > self._room:
             self._prune(len(new))
             new = new[np.argsort(-scores[new], kind="stable")[: self.most - len(self.features)]]
         self.features = np.concatenate([self.features, new])
@@ -137,9 +147,7 @@ class WorkingSet:
         if not form.others and not form.unread:
             moving &= ~(form.entrywise.edges == self.last[:, None]).any(1)
         self.support = np.unique(form.places[moving & (form.places >= 0)] // self.method.objective.predictor.width)
-        if len(self.features) + coming <= min(self.most, 8 * FIRST_SIZE + 3 * len(self.support)) or not len(
-            self.features
-        ):
+        if len(self.features) + coming <= self._room or not len(self.features):
             return
         self.prunings += 1
         if len(self.support) > 0.7 * self.most or self.prunings > MOST_PRUNINGS:

@@ -27,6 +27,8 @@ class Merging(Tied):
 
     name = "active set with ties"
     cheap = exact = True
+    unswept = False
+    """Whether the last test left something over within norms at 0."""
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
@@ -80,17 +82,17 @@ class Merging(Tied):
         gradient, scale = evaluation.gradients[0], self.problem.scale
         pursuit = self._start(z, strengths[0])
         allowance = DUAL_SLACK * np.abs(gradient) + ROUNDING * evaluation.slopes[0] * scale + TINY
-        unswept = pursuit.test(gradient, allowance)[1]
+        self.unswept = pursuit.test(gradient, allowance)[1] > 1
         self._keep_duals()
-        excess = pursuit.gain * np.sqrt(self.problem.natural)
-        if unswept > 1:  # the duals of a group at 0 prove nothing while any of its variables has something left over
-            groups, over = self.layout.groups, np.abs(pursuit.left[:-1] - self.y[: len(z)]) * (z == 0)
-            most = np.maximum.reduceat((over * (over > allowance))[groups.variable], groups.first[:-1])
-            used = (most * (pursuit.lengths == 0)).repeat(np.diff(groups.first)) * (
-                pursuit.y[len(pursuit.graph.head) :] != 0
-            )
-            excess = np.maximum(np.maximum(excess, over), max_by(groups.variable, used, len(z)))
-        return excess[None]
+        over = np.abs(pursuit.left[:-1] - self.y[: len(z)]) * (z == 0) * self.unswept
+        return np.maximum(pursuit.gain * np.sqrt(self.problem.natural), over * (over > allowance))[None]
+
+    def _spread(self, excess: Array) -> Array:
+        """The duals of a group at 0 prove nothing about the variables that they serve while any has an excess."""
+        groups, pursuit = self.layout.groups, self.pursuit
+        most = np.maximum.reduceat(excess[groups.variable], groups.first[:-1]) * (pursuit.lengths == 0)
+        served = pursuit.y[len(pursuit.graph.head) :] != 0
+        return max_by(groups.variable, most.repeat(np.diff(groups.first)) * served, len(excess))
 
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
@@ -101,6 +103,8 @@ class Merging(Tied):
         z[:, inside], residuals, shown = part.variables, np.zeros(z.shape), []
         for place in range(len(z)):
             residuals[place] = self.excess(z[place], evaluation.one(place), strengths[place, None])
+            if self.unswept and not np.delete(residuals[place], inside).any():
+                residuals[place] = self._spread(residuals[place])
             if regularizer.constraints:
                 duals = self.y[: form.width], split(form, self.y[form.width :])
                 shown.append(regularizer.duals_of_form(z[place], strengths[place], *duals))
