@@ -55,6 +55,11 @@ class Bend:
         """Its block for some variables."""
         return Bend(self.diagonal[variables], tuple((A[:, variables], local) for A, local in self.parts))
 
+    def within(self, basis: Matrix) -> "Bend":
+        """In one variable for each set of tied ones."""
+        diagonal = sum_by(basis.indices, self.diagonal, basis.shape[1])
+        return Bend(diagonal, tuple((A @ basis, local) for A, local in self.parts))
+
     def plus_rows(self, A: Matrix, curvatures: Array) -> "Bend":
         """With a square of each of these rows."""
         return Bend(self.diagonal, (*self.parts, (A, Local(curvatures, curvatures, curvatures))))

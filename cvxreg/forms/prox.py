@@ -151,7 +151,7 @@ class Prox:
             shrink = 1 / (1 + step * own.curvatures[0, 0])
             first = v[index] if atom.with_l1 == "after" else x[index]
             steps = np.full(len(index), step if atom.with_l1 == "after" else step * shrink)
-            local = atom.times(strengths[role]).prox(first, 0 * first, steps)
+            local = atom.times(strengths[role]).shrink(first, steps)
             x[index] = _entrywise(own, local.point, step) if atom.with_l1 == "after" else local.point
             if duals is not None:
                 duals.append(local.dual)

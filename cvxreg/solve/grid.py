@@ -90,17 +90,18 @@ def from_gradient(problem: Problem) -> float | None:
 
 
 def _is_homogeneous(problem: Problem) -> bool:
-    """Whether lambda scales all that there is beside the loss, and that is positively homogeneous and at least 0."""
+    """Whether lambda scales a positively homogeneous penalty that is never negative, within a cone at most."""
     form = problem.regularizer.form
     if form.unread or form.constants.any() or problem.regularizer.budget_count or not form.terms:
         return False
-    for atom, argument, role, _ in form.terms:
+    for atom, argument, role, source in form.terms:
         if isinstance(atom, Table):
             rises = (atom.slopes[:, 0] <= 0).all() and (atom.slopes[:, -1] >= 0).all()
             fits = rises and atom.is_conic and not atom.terms[::2].any()
         else:
             fits = isinstance(atom, Norm | Nuclear) or (isinstance(atom, Ordered) and atom.is_coercive)
-        if role != MOVING or argument.offset.any() or not fits:
+        scaled = role == MOVING or (source is not None and problem.regularizer.vanishes)
+        if not (scaled and fits) or argument.offset.any():
             return False
     return True
 
@@ -113,16 +114,18 @@ def _dual_norm(problem: Problem) -> float | None:
     objective, form = problem.objective, problem.regularizer.form
     if problem.regularizer.vanishes:
         null, gradient = np.zeros(objective.size), _null_gradient(problem)
+        slope = form.lift(gradient)
+        steps = -slope * (np.abs(slope) >= np.abs(slope).max() * np.array([[1.0], [0.7], [0.0]]))
+        lam = float(quotient(-steps @ slope, form.values(steps)[:, MOVING]).max())
     else:
-        lams = first_guess(problem) * STRIDE ** np.arange(1.0, 12.0, 2.0)
+        lams = first_guess(problem) * STRIDE ** np.arange(2.0, 13.0, 2.0)
         if (top := next((fit for lam in lams if not (fit := probe(problem, lam)).spent), None)) is None:
             return None
-        null, gradient = top.found.coefs[0], objective.evaluate(top.found.coefs, top.found.intercepts).gradients[0]
-    if not np.abs(gradient / objective.scale).max() > DEFAULT_TOL * objective.slope:
+        null, lam = top.found.coefs[0], top.lam / STRIDE
+        gradient = objective.evaluate(top.found.coefs, top.found.intercepts).gradients[0]
+    if not np.abs(gradient / objective.scale).max() > DEFAULT_TOL * objective.slope or not lam > 0:
         return None
-    slope = form.lift(gradient)
-    steps = -slope * (np.abs(slope) >= np.abs(slope).max() * np.array([[1.0], [0.7], [0.0]]))
-    lam, bound = float(quotient(-steps @ slope, form.values(steps)[:, MOVING]).max()), 0.0
+    bound = 0.0
     for _ in range(40):
         fit = probe(problem, lam * JUST_ABOVE if bound else 0.9 * lam)
         better = float(gradient @ (null - fit.found.coefs[0]) / fit.spent) if fit.spent > 0 else 0.0

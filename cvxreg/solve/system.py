@@ -74,10 +74,14 @@ def factor(
         return System(_structured(curvature, entries, bend, natural, basis), basis)
     floor = DAMPING**2 * (natural if basis is None else natural @ abs(basis))
     if not careful or size > MOST_QR:
-        require_memory(32.0 * len(entries) ** 2, "The Newton matrix")
-        matrix = curvature.block(entries)
-        bend.add_to(matrix)
-        matrix = matrix if basis is None else basis.T @ (basis.T @ matrix).T
+        if basis is None or len(entries) <= ALWAYS_DENSE:
+            require_memory(32.0 * len(entries) ** 2, "The Newton matrix")
+            matrix = curvature.block(entries)
+            bend.add_to(matrix)
+            matrix = matrix if basis is None else basis.T @ (basis.T @ matrix).T
+        else:
+            matrix = merged_block(curvature, entries, basis)
+            bend.within(basis).add_to(matrix)
         if (apply := _cholesky(matrix, floor, careful is not None or size > MOST_QR)) is not None:
             return System(apply, basis)
     loss, noise = curvature.root(entries), curvature.column_noise(entries)

@@ -76,6 +76,10 @@ class Atom(ABC):
     def times(self, factors: Any) -> Self:
         """With each block multiplied."""
 
+    def shrink(self, u: Array, step: Array) -> Local:
+        """The prox, for a caller that needs no Hessian."""
+        return self.prox(u, 0 * u, step)
+
     def rows(self, blocks: Array) -> Array:
         """The rows of some blocks."""
         return blocks

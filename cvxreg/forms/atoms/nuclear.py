@@ -39,9 +39,15 @@ class Nuclear(Blocks):
         kept = np.repeat(~zero.reshape(-1, self.columns).all(1), self.columns) | (len(self.sizes) > 1)
         return super().without_zeros(~kept)
 
+    def shrink(self, u: Array, step: Array) -> Local:
+        return self._prox(u, step, False)
+
     def prox(self, u: Array, push: Array, step: Array) -> Local:
-        exact, steps = len(u) <= MOST_ROTATED, step[self.starts]
-        left, values, right = np.linalg.svd(self._matrices(u + push), full_matrices=exact)
+        return self._prox(u + push, step, len(u) <= MOST_ROTATED)
+
+    def _prox(self, u: Array, step: Array, exact: bool) -> Local:
+        steps = step[self.starts]
+        left, values, right = np.linalg.svd(self._matrices(u), full_matrices=exact)
         rank, taken = values.shape[1], np.minimum(values, (steps * self.weights)[:, None])
         point, dual = ((left[..., :rank] * each[:, None]) @ right[:, :rank] for each in (values - taken, taken))
         point, dual = point.ravel(), dual.ravel() / step

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from cvxreg.cones.checked import Unsolved
-from cvxreg.forms.atoms import Nuclear
+from cvxreg.forms.atoms import Nuclear, Table
 from cvxreg.forms.atoms.given import Given
 from cvxreg.forms.atoms.nuclear import MOST_ROTATED
 from cvxreg.forms.optimality import split
@@ -90,24 +90,34 @@ class Tied(Penalized):
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
     ) -> tuple[Solution, Array]:
-        """One proximal-gradient step over all columns, which moves unless the solution is optimal."""
+        """The working set's duals are tested on all columns, if it has all the rows. Otherwise see `_moved`."""
         if self.form.is_separable:
             return super().outside(part, smaller, held, evaluation, points)
         problem, form, z = self.problem, self.form, held.copy()
         z[smaller.problem.regularizer.variables] = part.variables[0]
         self.x, self.y[self._places(smaller)], self.strengths = z, smaller.y, smaller.strengths
-        objective, gradient, strengths = (
-            problem.objective,
-            evaluation.gradients[0],
-            points.strengths(part.multipliers)[0],
-        )
-        metric = objective.scale**2 * (min(evaluation.slopes[0], objective.slope) / objective.spread)
-        model = objective.model(Curvature.of_diagonal(metric), form.coefs(z), gradient, 1e-9)
-        duals = self._solve(model, strengths)[form.width :]
-        moved, self.x, shown = form.coefs(self.x - z), z, None
+        strengths, shown = points.strengths(part.multipliers)[0], None
+        if len(smaller.y) - smaller.form.width == len(self.y) - form.width and self._has_few_rows:
+            left = -form.lift(evaluation.gradients[0]) - self.y[form.width :] @ self.rows.A
+            self.y[: form.width] = form.entrywise.nearest(z[None], left[None], strengths[None])[0][0]
+            excess = form.coefs(np.abs(left - self.y[: form.width]))
+        else:
+            excess = self._moved(evaluation, strengths)
+        duals = self.y[form.width :]
         if problem.regularizer.constraints:
             shown = objects([problem.regularizer.duals_of_form(z, strengths, self.y[: form.width], split(form, duals))])
-        moved[np.abs(moved) <= 1e-9 * form.coefs(problem.resolution(z[None])[0])] = 0.0
-        return replace(part, coefs=form.coefs(z[None]), variables=z[None], constraint_duals=shown), (
-            metric * np.abs(moved)
-        )[None]
+        return replace(part, coefs=form.coefs(z[None]), variables=z[None], constraint_duals=shown), excess[None]
+
+    @property
+    def _has_few_rows(self) -> bool:
+        """Whether the other terms are a few long rows, as of a sum that is fixed, whose duals the set determines."""
+        return all(isinstance(term.atom, Table) for term in self.form.others) and len(self.y) < 1.05 * self.form.width
+
+    def _moved(self, evaluation: Evaluation, strengths: Array) -> Array:
+        """The excess from one proximal-gradient step over all columns, which moves unless the point is optimal."""
+        problem, objective, form, z = self.problem, self.problem.objective, self.form, self.x
+        metric = objective.scale**2 * (min(evaluation.slopes[0], objective.slope) / objective.spread)
+        model = objective.model(Curvature.of_diagonal(metric), form.coefs(z), evaluation.gradients[0], 1e-9)
+        self._solve(model, strengths)
+        moved, self.x = np.abs(form.coefs(self.x - z)), z
+        return metric * moved * (moved > 1e-9 * form.coefs(problem.resolution(z[None])[0]))

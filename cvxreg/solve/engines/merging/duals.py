@@ -222,15 +222,21 @@ def flow(
                 break
             for place in range(size - 1, -1, -1):
                 j = queue[place]
-                for k in range(graph.first[j], graph.first[j + 1]):
-                    e = graph.edges[k]
-                    other = graph.head[e] + graph.tail[e] - j
-                    if over[j] > 0 and 0 <= distance[other] < distance[j]:
-                        way = sign if graph.head[e] == j else -sign
-                        new = min(max(y[e] + way * over[j], limits[LOW, e]), limits[HIGH, e])
-                        amount, y[e] = way * (new - y[e]), new
-                        over[j], over[other] = over[j] - amount, over[other] + amount
-                        left[j], left[other] = left[j] - sign * amount, left[other] + sign * amount
+                while j >= 0:  # what overfills a node runs on at once, while a neighbour has room
+                    filled = -1
+                    for k in range(graph.first[j], graph.first[j + 1]):
+                        e = graph.edges[k]
+                        other = graph.head[e] + graph.tail[e] - j
+                        if over[j] > 0 and (0 <= distance[other] < distance[j] or over[other] < 0 == distance[other]):
+                            way = sign if graph.head[e] == j else -sign
+                            limit = limits[HIGH if way > 0 else LOW, e]
+                            amount = min(over[j], way * (limit - y[e]))
+                            inside = min(max(y[e] + way * amount, limits[LOW, e]), limits[HIGH, e])
+                            y[e] = limit if amount < over[j] else inside
+                            over[j], over[other] = over[j] - amount, over[other] + amount
+                            left[j], left[other] = left[j] - sign * amount, left[other] + sign * amount
+                            filled = other if amount > 0 and distance[other] == 0 and over[other] > 0 else filled
+                    j = filled
         size = place = 0
         for j in range(ground):
             stuck = distance[j] < 0 and over[j] > 1e-3 * allowance[j]
