@@ -123,3 +123,24 @@ def test_low_rank_plus_sparse_has_a_prox():
     fit = model.fit(X[:, :6], X[:, 4:8])
     assert fit.route == "proximal gradient"
     assert fit.objective == pytest.approx(model.to_cvxpy(X[:, :6], X[:, 4:8]).problem.solve("CLARABEL"), rel=1e-6)
+
+
+def test_working_set_under_a_fixed_sum():
+    X, y = data(30, 300)
+    model = cr.Model(cr.SquaredLoss(), cr.L1(), lam=0.2, constraints=[cr.CustomConstraint(lambda b: [cp.sum(b) == 0])])
+    fit, slopes = model.fit(X, y), (X - X.mean(0)).T @ y / 30
+    assert fit.route == "working set > tied terms"
+    assert fit.objective == pytest.approx(least(lambda b: (cp.norm1(b), [cp.sum(b) == 0]), X, y, 0.2), rel=1e-6)
+    assert model.lambda_max(X, y) == pytest.approx(np.ptp(slopes) / 2, rel=1e-7)
+
+
+def test_network_of_nodes_with_one_row_each():
+    rng = np.random.default_rng(0)
+    X, y = sp.block_diag(rng.standard_normal((150, 1, 3)), "csc"), rng.standard_normal(150)
+
+    def penalty(b):
+        return cp.sum(cp.norm(cp.diff(cp.reshape(b, (150, 3), order="C")), 2, axis=1)) + 0.1 * cp.sum_squares(b)
+
+    fit = cr.Model(cr.SquaredLoss(), cr.CustomPenalty(penalty), lam=0.005).fit(X, y)
+    assert fit.route == "tied terms"
+    assert fit.objective == pytest.approx(least(penalty, X, y, 0.005), rel=1e-6)

@@ -1,10 +1,15 @@
 """The compiled loops of the active-set method for SLOPE, whose sets are tied in absolute value."""
 
+from math import inf
+
 import numpy as np
 
 from cvxreg.solve.engines.merging.steps import backward, constrain, forward, project
 from cvxreg.support.arrays import Array
 from cvxreg.support.compiled import kernel
+
+BLOCK = 16
+"""The earliest meeting is kept for each block of this many places."""
 
 
 @kernel
@@ -33,6 +38,20 @@ def split_runs(sizes: Array, pulls: Array, allowance: Array, most: int, ends: Ar
 
 
 @kernel
+def _meeting(level: Array, speed: Array, i: int) -> float:
+    """The step length at which the set in place i meets the next."""
+    return (level[i] - level[i + 1]) / (speed[i + 1] - speed[i]) if speed[i + 1] > speed[i] else inf
+
+
+@kernel
+def _earliest(when: Array, block: int) -> int:
+    best = block * BLOCK
+    for i in range(best + 1, best + BLOCK):
+        best = i if when[i] < when[best] else best
+    return best
+
+
+@kernel
 def descend_in_order(U: Array, pull: Array, counts: Array, sums: Array, x: Array) -> int:
     """Minimise over the sizes x of some sets, in falling order, and return how often two met or one reached 0.
 
@@ -42,6 +61,7 @@ def descend_in_order(U: Array, pull: Array, counts: Array, sums: Array, x: Array
     half, step, change, V = pull.copy(), np.empty(size), np.zeros(size), np.empty(U.shape)
     who, into, start = np.arange(size), np.arange(size), np.zeros(size + 1, np.int64)
     held, met, speed, level = size - size, 0, np.empty(size + 1), np.empty(size + 1)
+    when, firsts = np.empty(size // BLOCK * BLOCK + BLOCK), np.empty(size // BLOCK + 1, np.int64)
     for a in range(size):
         start[a + 1] = start[a] + counts[a]
     forward(U, half)
@@ -53,12 +73,15 @@ def descend_in_order(U: Array, pull: Array, counts: Array, sums: Array, x: Array
         for k in range(alive):
             level[k], speed[k] = x[who[k]], step[who[k]]
         level[alive], speed[alive], reach, length, k = 0.0, 0.0, 1.0, 0.0, -1
+        for i in range(len(when)):
+            when[i] = _meeting(level, speed, i) if i < alive else inf
+        for block in range(len(firsts)):
+            firsts[block] = _earliest(when, block)
         while True:
             soonest, k = reach, -1
-            for i in range(alive):
-                closing, gap = speed[i + 1] - speed[i], level[i] - level[i + 1]
-                if closing > 0 and gap < soonest * closing:
-                    soonest, k = gap / closing, i
+            for i in firsts:
+                if when[i] < soonest:
+                    soonest, k = when[i], i
             length, met = max(soonest, length), met + (k >= 0)
             if k < 0 or k == alive - 1:
                 break
@@ -71,6 +94,10 @@ def descend_in_order(U: Array, pull: Array, counts: Array, sums: Array, x: Array
             change[who[k + 1]] -= relief
             start[k + 1], who[k], who[k + 1] = middle, who[k + 1], who[k]
             level[k], level[k + 1], speed[k], speed[k + 1] = level[k + 1], level[k], speed[k + 1], speed[k]
+            for i in range(max(k - 1, 0), k + 2):
+                when[i] = _meeting(level, speed, i)
+            for block in range(max(k - 1, 0) // BLOCK, (k + 1) // BLOCK + 1):
+                firsts[block] = _earliest(when, block)
         for i in range(alive - 1, -1, -1):
             level[i] = x[who[i]] = max(level[i] + length * speed[i], level[i + 1])
         if met == before:
