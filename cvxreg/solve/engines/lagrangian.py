@@ -20,6 +20,8 @@ from cvxreg.support.tolerances import EPS, TINY
 
 FIRST, GROWTH = 100.0, 100.0
 """sigma starts at this multiple of a row's own curvature, and grows by this factor where the duals settle slowly."""
+CURVED_GROWTH = 10.0
+"""Norms take many more steps after a large jump."""
 MOST_ROUNDS, MOST_STEPS = 40, 400
 MOST_STALLS = 3
 """Near the solution, this many rounds or steps without progress mean that only rounding is left. `certify` decides."""
@@ -98,7 +100,7 @@ class Lagrangian:
         rows, problem, self.careful = self.rows, self.problem, careful
         self.loss, before = Expansion(self.model, self.form.coefs(z), careful), np.full(len(y), np.inf)
         accuracy = min(max(self.model.accuracy, 1e-11), 1e-4)
-        least, stalls = np.inf, 0
+        least, stalls, growth = np.inf, 0, CURVED_GROWTH if self.curved and not careful else GROWTH
         for count in range(MOST_ROUNDS):
             move, locals_, dual = self._minimize(
                 z, rows.linear(z) + rows.offset, y, 1e-3 if count == 0 else accuracy**0.5
@@ -117,7 +119,7 @@ class Lagrangian:
                 return np.where(np.abs(exact) <= noise, 0.0, exact), y
             if (slow := unmet & (gap > 1e-3 * before) if count else np.ones(len(y), bool)).any():
                 for atom, span in zip(self.atoms, rows.spans, strict=True):
-                    self.sigma[span] *= atom.largest(np.where(slow[span], GROWTH, 1.0))
+                    self.sigma[span] *= atom.largest(np.where(slow[span], growth, 1.0))
             before = np.maximum(gap, (gap / rows.extent(resolution).clip(TINY)).max() * 1e-2 * rows.extent(resolution))
         raise Unsolved("The duals did not settle")
 
