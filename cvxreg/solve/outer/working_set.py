@@ -106,7 +106,7 @@ class WorkingSet:
         return self._excess(self.last, guess, coming[-1:].strengths(whole.multipliers[-1:]))
 
     def _with_companions(self, features: Array) -> Array:
-        """These columns, with those that share a small block with them, unless blocks overlap and an L1 term thins them."""
+        """These columns, with the rest of their small blocks, unless blocks overlap and an L1 term thins them."""
         width, chosen = (
             self.method.objective.predictor.width,
             np.zeros(len(self.method.objective.column_scale) + 1, bool),

@@ -79,9 +79,9 @@ def descend_in_order(U: Array, pull: Array, counts: Array, sums: Array, x: Array
             firsts[block] = _earliest(when, block)
         while True:
             soonest, k = reach, -1
-            for i in firsts:
-                if when[i] < soonest:
-                    soonest, k = when[i], i
+            for block in range(len(firsts)):
+                if when[firsts[block]] < soonest:
+                    soonest, k = when[firsts[block]], firsts[block]
             length, met = max(soonest, length), met + (k >= 0)
             if k < 0 or k == alive - 1:
                 break
