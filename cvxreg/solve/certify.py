@@ -17,7 +17,7 @@ from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Candidate, Evaluation, Points, Solution, objects
 from cvxreg.solve.system import System, factor
 from cvxreg.solve.tidy import tidied
-from cvxreg.support.arrays import Array, soft_threshold
+from cvxreg.support.arrays import Array, max_by, soft_threshold
 from cvxreg.support.tolerances import (
     CONE_TOL,
     DUAL_SLACK,
@@ -151,6 +151,10 @@ class Conditions:
         total = np.abs(self.balance.entry_duals)
         for term, dual in zip(self.problem.regularizer.form.others, self.balance.duals, strict=True):
             total = total + term.map.absolute.adjoint(np.abs(dual))
+        if self.candidate.duals is not None:  # tied variables share one condition, and its rounding
+            for row, z in zip(total, self.candidate.variables, strict=True):
+                levels, place = np.unique(np.abs(z), return_inverse=True)
+                row[z != 0] = max_by(place, row, len(levels))[place[z != 0]]
         return total
 
     @cached_property

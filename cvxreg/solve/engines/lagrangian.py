@@ -148,11 +148,11 @@ class Lagrangian:
                 if np.isnan(slope):
                     raise Unsolved("Newton's method overflowed")
                 return move, locals_, dual
-            least, stalls = min(least, -slope), stalls + (least / 2 <= -slope <= floor)
-            if stalls > MOST_STALLS:
-                return move, locals_, dual
             change, bend = rows.linear(direction), self.loss.bend(form.coefs(direction))
             length, found, new = self._search(u, push, change, dual, slope, bend)
+            least, stalls = min(least, -slope), stalls + (least / 2 <= -slope and -slope * length <= floor)
+            if stalls > MOST_STALLS:
+                return move, locals_, dual
             same = all(map(_same_face, locals_, found))
             self.loss.advance(length)
             move, push, locals_, dual = move + length * direction, push + length * change, found, new

@@ -32,7 +32,7 @@ class OneOutput(Penalty):
     width: int
 
     def expr(self, b: cp.Expression) -> Any:
-        return self.whole.expr(cp.outer(b, np.eye(self.width)[self.place]))
+        return self.whole.declare(cp.outer(b, np.eye(self.width)[self.place]))
 
     def form(self, shape: Shape) -> Form:
         entries = self.place + self.width * np.arange(shape[0])
