@@ -25,7 +25,9 @@ def test_random_awkward_problem(seed):
     assert hunt.judge(seed) is None
 
 
-@pytest.mark.parametrize("seed", [*(seed for seed in range(40) if seed % 4), 67, 95, 250, 809, 1031, 1044, 383, 426, 483, 531, 619, 650])
+@pytest.mark.parametrize(
+    "seed", [*(seed for seed in range(40) if seed % 4), 67, 95, 250, 809, 1031, 1044, 383, 426, 483, 531, 619, 650]
+)
 def test_random_coefficients_against_extended_precision(seed):
     verdict, description = hunt.examine(seed)
     assert verdict.kind in hunt.PASSING, (verdict, description)

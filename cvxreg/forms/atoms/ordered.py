@@ -108,6 +108,12 @@ class Ordered(Blocks):
         tied = (counts > 1) & ~held & ~ignored
         names, cluster = np.unique(np.where(tied, label, -1), return_inverse=True)
         spare = int(names[0] < 0)
+        if tied.any():  # u + push has lost the digits of the push, which are those of the duals
+            ranked, own = np.empty(len(v)), cluster[tied] - spare
+            ranked[order], level = weights, np.empty(len(names))
+            level[own] = (signs * u)[tied]
+            pull = ((signs * u)[tied] - level[own] + (signs * push)[tied]) / step[tied]
+            dual[tied] = pull + np.bincount(own, ranked[tied] - pull)[own] / counts[tied]
         across, along = np.where(held | tied, np.inf, 0.0), np.zeros(len(names) - spare)
         point = np.where(ignored, v, signs * point)
         return Local(point, signs * dual, across, cluster - spare, signs / np.sqrt(counts), along)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxreg.cones.checked import Unsolved
-from cvxreg.forms.atoms import Atom, Local, Nuclear, Table
+from cvxreg.forms.atoms import Atom, Local, Nuclear, Ordered, Table
 from cvxreg.forms.face import Bend, Face, compact_matrix, rows_of, stack_rows
 from cvxreg.forms.form import Form
 from cvxreg.solve.problem import Problem
@@ -102,6 +102,7 @@ class Lagrangian:
         accuracy = min(max(self.model.accuracy, 1e-11), 1e-4)
         least, stalls, growth = np.inf, 0, CURVED_GROWTH if self.curved and not careful else GROWTH
         for count in range(MOST_ROUNDS):
+            self._keep_ties_visible(rows.linear(z) + rows.offset)
             move, locals_, dual = self._minimize(
                 z, rows.linear(z) + rows.offset, y, 1e-3 if count == 0 else accuracy**0.5
             )
@@ -122,6 +123,13 @@ class Lagrangian:
                     self.sigma[span] *= atom.largest(np.where(slow[span], growth, 1.0))
             before = np.maximum(gap, (gap / rows.extent(resolution).clip(TINY)).max() * 1e-2 * rows.extent(resolution))
         raise Unsolved("The duals did not settle")
+
+    def _keep_ties_visible(self, u: Array) -> None:
+        """The zone in which entries count as tied must stay wider than their rounding."""
+        for atom, span in zip(self.atoms, self.rows.spans, strict=True):
+            if isinstance(atom, Ordered):
+                most = atom.largest(np.zeros(len(u[span])) + atom.force()) / (1e-12 * atom.largest(np.abs(u[span])))
+                self.sigma[span] = np.where(most > 0, np.minimum(self.sigma[span], most), self.sigma[span])
 
     def _locals(self, u: Array, push: Array) -> tuple[list[Local], Array]:
         found = [
