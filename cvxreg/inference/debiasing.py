@@ -70,11 +70,16 @@ def debias(
     found = [study.estimate(loss, j, each) for j, each in zip(targets, controls, strict=True)]
     estimates, shares, ranks = map(np.array, zip(*found, strict=True))
 
-    counts = [each.sum() - each[j] for j, each in zip(targets, controls, strict=True)]
+    keys = known.names or range(p)
+    chosen = {
+        keys[j]: [keys[k] for k in np.flatnonzero(each) if k != j] for j, each in zip(targets, controls, strict=True)
+    }
+    counts = list(map(len, chosen.values()))
     selected = f"{' to '.join(map(str, np.unique([min(counts), max(counts)])))} of {p - 1}, by double selection"
     facts = [*response_facts(loss, dataset.classes, n_rows), ("controls", selected)]
     names = [known.names[j] if known.names else f"x{j}" for j in targets]
     return Sandwich(
+        controls=chosen,
         estimate=estimates,
         labels=Labels(names, False, None, facts, known.terms is not None),
         identified=np.count_nonzero(shares, axis=1) > 0,

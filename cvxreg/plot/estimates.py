@@ -15,6 +15,7 @@ from cvxreg.plot.columns import deviations, groups_of, units_differ
 from cvxreg.plot.labels import LONGEST, LONGEST_BAR, literal, make_room, name_of, name_ticks, room_for_labels
 from cvxreg.plot.wording import column_names, group_name
 from cvxreg.results import Fit
+from cvxreg.results.inference import Inference
 from cvxreg.support.arrays import Array, by_row
 
 MANY = 50
@@ -60,6 +61,7 @@ def signal(fit: Fit, y: Any, *, x: Any = None, ax: Axes | None = None) -> Axes:
 
 def coefficients(
     fit: Fit,
+    inference: Inference | None = None,
     *,
     groups: Any = None,
     zeros: bool | None = None,
@@ -73,7 +75,8 @@ def coefficients(
     appears in both. Bars show their values, and confidence intervals at `level` if the fit has them. If there is no
     room for a bar each, stems are drawn and the largest named. An exact zero is a hollow dot or a blank cell.
     `zeros=False` leaves out the groups and other columns that are all 0, which is the default above 50 named columns.
-    `standardized` multiplies each coefficient by its column's standard deviation.
+    `standardized` multiplies each coefficient by its column's standard deviation. `inference` gives the intervals of
+    `sandwich` or `bootstrap` in place of the fit's own.
     """
     style.require(fit, Fit, "fit", "model.fit(X, y)")
     found = groups_of(fit, groups)
@@ -91,8 +94,8 @@ def coefficients(
     room = MANY if ax is None else room_for_labels(style.axes(ax))
     if values.ndim == 1 and fit.feature_names is not None and len(shown) <= room:
         limits = None
-        if fit.inference is not None:
-            limits = np.array(fit.inference.confidence_intervals(level))[:, fit.model.intercept + shown] * scale
+        if (inference := fit._own(inference)) is not None:
+            limits = np.array(inference.confidence_intervals(level))[:, fit.model.intercept + shown] * scale
             what = literal(f"{what} with {100 * level:g}% interval", 2 * LONGEST)
         ax = style.axes(ax, BAR_MARGIN + BAR_HEIGHT * max(len(shown), 4))
         _bars(ax, values, limits, [literal(names[place], LONGEST_BAR) for place in shown], found)

@@ -1,5 +1,6 @@
 """Words for what the library names in code: scores, and the columns that a formula makes."""
 
+import re
 from numbers import Number
 from typing import Any
 
@@ -26,7 +27,7 @@ def score_name(name: str) -> str:
         return SCORES[name]
     if name in get_scorer_names():
         return name.replace("neg_", "negative ").replace("_", " ")
-    return losses_in_words(name)
+    return losses_in_words(re.sub(r"^half the (.*deviance)", r"\1 / 2", name))
 
 
 def group_name(label: Any) -> str:

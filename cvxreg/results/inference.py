@@ -79,6 +79,8 @@ class Inference(ReadOnlyArrays, Displayed):
     testable: bool
     """Whether p-values mean anything. They do not after a penalty or constraint."""
     notes: tuple[str, ...]
+    controls: dict[Any, list[Any]] | None = None
+    """From `debias`, the controls that were selected for each column of interest: by name, or else by position."""
 
     def _factor(self, output: int) -> Array:
         """A matrix F with a row per coefficient of one output. Two outputs covary as `_coupling` times F_k F_l'."""

@@ -1,5 +1,6 @@
 """Several fits in one table."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from cvxreg.errors import InputError
 from cvxreg.results.fit import Fit
 from cvxreg.results.inference import Inference
 from cvxreg.results.paper import Estimates, PaperTable, capitalized, printed, shown_terms
+from cvxreg.results.wording import factors_of
 from cvxreg.support.arguments import brief, whole_number
 
 STARS = (0.05, 0.01, 0.001)
@@ -20,8 +22,8 @@ def coefficient_table(fits: Any, *, digits: int = 3, terms: Any = None, stars: b
     """Fits side by side, with standard errors in parentheses. The result has `to_latex`, `to_html` and `to_frame`.
 
     `fits` is a list, or a dict that names the columns, of fits or results of `sandwich`, `bootstrap` and `debias`.
-    `terms` lists the rows to show, or maps them to the names to print. `stars` marks p-values below 0.05, 0.01 and
-    0.001.
+    `terms` lists the rows to show, or maps them to the names to print. A formula's term stands for all its columns.
+    `stars` marks p-values below 0.05, 0.01 and 0.001.
     """
     digits, found = whole_number(digits, "digits", 0), _named(fits)
     names, hidden = _rows(list(found.values()), terms)
@@ -63,10 +65,32 @@ def _rows(found: list[Estimates], terms: Any) -> tuple[dict[Any, str], list[str]
         }
         shown, hidden = shown_terms(np.array([term in used for term in names]))
         return {term: name for (term, name), show in zip(names.items(), shown, strict=True) if show}, hidden
-    wanted = [terms] if isinstance(terms, str) else list(terms)
-    if unknown := [term for term in wanted if term not in names]:
-        raise InputError(f"terms holds {unknown[0]!r}, which no fit has. They have {brief(list(names))}.")
-    return {term: str(terms[term]) if isinstance(terms, Mapping) else names[term] for term in wanted}, []
+    coded = [term for each in found if each.labels.from_formula for term in each.labels.terms]
+    rows = {}
+    for wanted in [terms] if isinstance(terms, str) else terms:
+        meant = {wanted: ""} if wanted in names else _meant(str(wanted), coded)
+        meant = meant or {term: "" for term, name in names.items() if name == wanted}
+        if not meant:
+            raise InputError(f"terms holds {wanted!r}, which no fit has. They have {brief(list(names))}.")
+        for term, level in meant.items():
+            rows[term] = f"{terms[wanted]}{level}" if isinstance(terms, Mapping) else names[term]
+    return rows, []
+
+
+def _meant(wanted: str, columns: list[str]) -> dict[str, str]:
+    """The formula's columns that a column or a whole term stands for, each with what sets it apart in that term."""
+
+    def spelling(code: str) -> str:
+        return re.sub(r"\s|`|\bas\.(?=factor\()", "", code).replace("^", "**").replace('"', "'")
+
+    meant = {}
+    for column in columns:
+        codes, levels = zip(*factors_of(column), strict=True)
+        if spelling(wanted) == spelling(column):
+            meant[column] = ""
+        elif spelling(wanted) == spelling(":".join(codes)):
+            meant[column] = ": " + " × ".join(level for level in levels if level is not None)
+    return meant
 
 
 def _columns(

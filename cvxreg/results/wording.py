@@ -8,9 +8,9 @@ from cvxreg.parts.losses import Loss
 LOSSES = {"Quantile": "check", "Custom": "", "NegativeBinomial": "negative binomial"}
 EPONYMS = ("Poisson", "Huber", "Tweedie", "Cox")
 SYMBOLS = {"tau": "τ", "delta": "δ", "theta": "θ"}
+FACTORS = ("C", "factor", "ordered", "relevel")
+BASES = ("bs", "ns", "cr", "cc", "poly")
 TERMS = (
-    (r"^(C|bs|cr|cc|poly)\(([^,()]+),.*\)$", r"\1(\2)"),  # their options are no part of the name
-    (r"^C\((.*)\)$", r"\1"),
     (r"^I\(([^()+-]*)\)$", r"\1"),
     (r"^I\(", "("),
     (r"\bnp\.", ""),
@@ -43,15 +43,33 @@ def _in_words(match: re.Match[str]) -> str:
 
 def term_name(name: str) -> str:
     """A formula's term or column without its syntax: `C(race)[T.black]:np.log(age)` is "race: black × log(age)"."""
-    return " × ".join(map(_factor_name, re.split(r":(?![^\[\]]*\]|[^()]*\))", name)))
+    return " × ".join(_code_name(code) + ("" if level is None else f": {level}") for code, level in factors_of(name))
 
 
-def _factor_name(factor: str) -> str:
-    coded = re.fullmatch(r"(.*?\)|[^\[(]+)\[(?:T\.)?(.*)\]", factor)
-    name = coded[1] if coded else factor
+def factors_of(name: str) -> list[tuple[str, str | None]]:
+    """The factors of a formula's column: each one's code, and its level or basis function if it has several."""
+    factors = re.split(r":(?![^\[\]]*\]|[^()]*\))", name)
+    coded = (re.fullmatch(r"(.*?\)|[^\[(]+)\[(?:T\.)?(.*)\]", factor) for factor in factors)
+    return [(each[1], each[2]) if each else (factor, None) for factor, each in zip(factors, coded, strict=True)]
+
+
+def _code_name(code: str) -> str:
+    call = re.fullmatch(r"(\w+)\((.*)\)", code)
+    if call and call[1] in FACTORS + BASES:
+        inner = _code_name(_first_argument(call[2]))  # their options are no part of the name
+        return inner if call[1] in FACTORS else f"{call[1]}({inner})"
     for pattern, replacement in TERMS:
-        name = re.sub(pattern, replacement, name)
-    return f"{name}: {coded[2]}" if coded else name
+        code = re.sub(pattern, replacement, code)
+    return code
+
+
+def _first_argument(arguments: str) -> str:
+    depth = 0
+    for found in re.finditer(r"`[^`]*`|[][(),]", arguments):
+        if found[0] == "," and not depth:
+            return arguments[: found.start()]
+        depth += (found[0] in "([") - (found[0] in ")]")
+    return arguments
 
 
 def without_arguments(text: str) -> str:

@@ -106,3 +106,14 @@ def test_bad_input():
     ]:
         with pytest.raises(cr.InputError, match=message):
             cr.debias(model, X, y, columns=columns)
+
+
+def test_the_selected_controls_reproduce_the_estimate():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 40))
+    X[:, 0] += X[:, 1]
+    y = X[:, 0] + X[:, 2] + rng.normal(size=200)
+    effect = cr.debias(cr.lasso(), X, y, columns=[0])
+    assert {1, 2} <= set(effect.controls[0]) and 0 not in effect.controls[0]
+    theirs = sm.OLS(y, sm.add_constant(X[:, [0, *effect.controls[0]]])).fit(cov_type="HC3")
+    assert np.allclose([*effect.estimate, *effect.standard_errors], [theirs.params[1], theirs.bse[1]])

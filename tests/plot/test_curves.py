@@ -105,10 +105,11 @@ def test_paths_are_coloured_by_group():
         (cr.SquaredLoss(), "neg_median_absolute_error", "negative median absolute error"),
         (cr.QuantileLoss(0.9), None, "mean check loss (τ = 0.9)"),
         (cr.HuberLoss(2), None, "mean Huber loss (δ = 2)"),
+        (cr.GammaLoss(), None, "mean deviance / 2"),
     ],
 )
 def test_scores_are_named_in_words(loss, scoring, words):
-    cv = cr.cross_validate(cr.lasso(loss=loss), X, Y, cv=2, lams=[0.1, 0.01], scoring=scoring)
+    cv = cr.cross_validate(cr.lasso(loss=loss), X, abs(Y), cv=2, lams=[0.1, 0.01], scoring=scoring)
     assert cr.plot.cross_validation(cv).get_ylabel() == f"held-out {words}"
 
 

@@ -45,6 +45,15 @@ def test_bars_carry_their_intervals_to_the_standardized_scale():
     assert np.allclose(whiskers, np.array(fit.inference.confidence_intervals(0.9))[:, 1:] * deviation)
 
 
+def test_bars_take_clustered_intervals():
+    fit = cr.ols().fit(DIABETES, PROGRESS)
+    clustered = cr.sandwich(fit, DIABETES, PROGRESS, groups=np.arange(len(PROGRESS)) // 10)
+    whiskers = np.array(cr.plot.coefficients(fit, clustered).collections[0].get_segments())[..., 0].T
+    assert np.allclose(whiskers, np.array(clustered.confidence_intervals())[:, 1:])
+    with pytest.raises(cr.InputError):
+        cr.plot.coefficients(cr.quantile().fit(DIABETES, PROGRESS), clustered)
+
+
 def test_signal():
     y = pd.Series(np.repeat([0.0, 2.0], 40) + X[:, 3] / 3, np.arange(1900, 1980), name="flow")
     fit = cr.denoise(y, cr.TotalVariation(), lam=3)

@@ -98,3 +98,29 @@ def test_bad_input():
     ]:
         with pytest.raises(cr.InputError, match=message):
             cr.coefficient_table(fits, **options)
+
+
+def test_terms_are_chosen_as_the_formula_spells_them():
+    frame = FRAME.assign(y=Y, year=1980 + np.arange(120) % 3)
+    fit = cr.ols().fit("y ~ I(age^2) + factor(year) * age", data=frame)
+    cells = cr.coefficient_table(fit, terms=["factor(year)", "I(age^2)", "Intercept"]).to_frame()
+    assert list(cells.index[:8:2]) == ["year: 1981", "year: 1982", "age²", "Intercept"]
+    assert cells.iloc[4, 0] == printed(fit.to_pandas()["I(age ** 2)"], 3)
+    renamed = cr.coefficient_table(fit, terms={"I(age^2)": "Square", "factor(year):age": "Slope"}).to_frame()
+    assert list(renamed.index[:7:2]) == ["Square", "Slope: 1981", "Slope: 1982", "Loss"]
+    with pytest.raises(cr.InputError, match="which no fit has"):
+        cr.coefficient_table(fit, terms=["factor(month)"])
+
+
+@pytest.mark.parametrize(
+    ("term", "words"),
+    [
+        ("factor(year)", "year: 1981"),
+        ("relevel(factor(year), ref='1981')", "year: 1980"),
+        ("factor(pmin(year, 1981))", "pmin(year, 1981): 1981"),
+        ("ns(np.exp(age), df=3)", "ns(exp(age)): 1"),
+    ],
+)
+def test_terms_from_r_are_named_in_words(term, words):
+    fit = cr.ols().fit(f"y ~ {term}", data=FRAME.assign(y=Y, year=1980 + np.arange(120) % 3))
+    assert cr.coefficient_table(fit).to_frame().index[2] == words

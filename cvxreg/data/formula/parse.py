@@ -24,7 +24,7 @@ _HINTS = {
     r"=\s*\d+:\d": "For R's 1:5, write range(1, 6).",
     r"^[^()]*[<>=]|(?<!\w)\([^()]*[<>]": "Wrap a comparison in I(...).",
     r"\$": "For R's frame$x, write x, and pass the frame as data=.",
-    r"!(?!=)": "For R's !x, write ~x.",
+    r"!(?!=)": "For R's !x, write x == 0.",
     r"&|\|\|": "Join conditions with & or |, each in its own parentheses, as in I((a > 1) & (b < 2)).",
     r"\(\s*1\b[^()]*\|": "There are no random effects. For a fixed effect of each group, write C(group).",
     r"\^": "Write a power with **, as in I(x ** k).",
