@@ -157,7 +157,7 @@ def test_other_ways_of_writing_a_model_translate(model):
     [
         (lambda: conventions.from_glmnet(1, alpha=0.5), "y is missing"),
         (lambda: conventions.from_glmnet(1, alpha=2), "alpha"),
-        (lambda: conventions.from_glmnet(1, family="cox"), "family"),
+        (lambda: conventions.from_glmnet(1, family="weibull"), "family"),
         (lambda: conventions.to_glmnet(cr.fused_lasso(), Y), "Only sums"),
         (lambda: conventions.to_glmnet(cr.group_lasso([[0, 1]]), Y), "Only sums"),
         (lambda: conventions.to_glmnet(cr.Model(cr.SquaredLoss(), cr.L1([1, 2])), Y), "Only sums"),

@@ -42,6 +42,8 @@ CONES = {
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("name", CONES)
 def test_duals_are_cvxpys_in_shape_and_value(name):
+    if name == "rotated":
+        pytest.importorskip("cvxpy", minversion="1.10", reason="cp.RSOC is new in 1.10")
     model = cr.ols(constraints=[cr.CustomConstraint(lambda b: [CONES[name](b)])])
     problem = model.to_cvxpy(X, Y).problem
     problem.solve(solver=cp.CLARABEL, tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)

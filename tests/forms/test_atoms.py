@@ -58,6 +58,8 @@ def points():
 
 def test_the_prox_is_cvxpys_minimiser(case):
     atom, b, expression = case
+    if any(getattr(node, "k", 0) % 1 for node in expression.args):
+        pytest.importorskip("cvxpy", minversion="1.10", reason="earlier versions cannot solve for a fractional k")
     v = cp.Parameter(SIZE)
     problem = cp.Problem(cp.Minimize(STEP * expression + cp.sum_squares(b - v) / 2))
     for v.value in points():

@@ -45,7 +45,7 @@ def _distinct(form: Form) -> list[tuple[Term, Array]] | None:
         own: tuple[Any, ...] = (_kind(atom), atom.sizes, rows.index, rows.gain)
         for other, weights in found:
             theirs: Any = other.map
-            pairs = zip(own, (_kind(other.atom), other.atom.sizes, theirs.index, theirs.gain), strict=True)
+            pairs: Any = zip(own, (_kind(other.atom), other.atom.sizes, theirs.index, theirs.gain), strict=True)
             if all(np.array_equal(*pair) for pair in pairs):
                 weights[term.role] += atom.weights
                 break
