@@ -21,6 +21,9 @@ def confounded(design: str, family: str, n: int, p: int, rng: np.random.Generato
     if design == "decaying":
         index = Z @ np.arange(1.0, p) ** -2
         treatment, rest = 1.2 * index + rng.standard_normal(n), -0.4 * index
+    elif design == "moderate":
+        index = 4 / np.sqrt(n) * Z[:, 0:25:5].sum(1)
+        treatment, rest = index + rng.standard_normal(n), index
     else:
         index = Z[:, [0, 5, 10]].sum(1)
         treatment = rng.random(n) < expit(1.5 * index) if design == "binary" else 0.7 * index + rng.standard_normal(n)
@@ -65,7 +68,7 @@ def report(repetitions: int) -> Iterator[str]:
 
     yield "| Loss | Confounders | n × p | `debias` | Bias | Width | Refit after the lasso |\n" + "|---" * 7 + "|"
     for family in LOSSES:
-        for design in ("weak", "decaying", "binary"):
+        for design in ("weak", "decaying", "binary", "moderate"):
             n, p = (200, 300) if family == "squared" else (400, 500)
             covers, naive, bias, width = mean(after_selection, design, family, n, p)
             yield f"| {family} | {design} | {n} × {p} | {covers:.1%} | {bias:.3f} | {width:.2f} | {naive:.0%} |"

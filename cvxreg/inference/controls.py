@@ -20,8 +20,11 @@ from cvxreg.results import Fit
 from cvxreg.results.inference import small_sample_factor
 from cvxreg.support.arrays import Array
 
-MARGIN = 1.1
-"""Lambda exceeds the largest score that idle columns are likely to have by this factor."""
+MARGIN = 0.85
+"""Lambda over the largest score that idle columns are likely to have, which admits about one of them in a thousand.
+
+In simulations the usual 1.1 missed moderate confounders, and 0.7 chose controls for fitting the noise.
+"""
 MOST_ROUNDS = 15
 RELAXED = 0.01
 """The share of lambda that a refit keeps, so that it has a minimum even where the selected columns separate y."""
@@ -95,7 +98,9 @@ class Study:
             if (turn > 1 and chosen.tobytes() in seen) or not len(places) or sizes[-1] <= EXPLAINED * sizes[0]:
                 break
             seen.add(chosen.tobytes())
-            lams = quantile * self._noise(rows, first, second) * ~kept / (2 if turn == 0 else 1)
+            # Residuals shrink with each column, and by about three degrees of freedom with one chosen for its fit.
+            used = min((chosen.sum() + 2 * (chosen & ~kept).sum()) / self.n, 0.75)
+            lams = quantile * self._noise(rows, first, second) / np.sqrt(1 - used) * ~kept / (2 if turn == 0 else 1)
             chosen = kept & candidates
             chosen[places] |= self._fit(Model(loss, L1(lams[places])), rows, places)[0].coef != 0
         return chosen, eta

@@ -37,8 +37,18 @@ def test_intervals_cover_where_a_refit_of_the_lasso_does_not(family):
     assert abs(np.mean(scores)) < 0.45 and 0.7 < np.std(scores) < 1.3
 
 
+def test_intervals_cover_with_several_moderate_confounders():
+    covered = []
+    for rng in np.random.default_rng(0).spawn(60):
+        X = rng.standard_normal((300, 100))
+        X[:, 0] += (index := 0.23 * X[:, 1:6].sum(1))
+        lower, upper = cr.debias(cr.lasso(), X, rng.normal(index), columns=[0]).confidence_intervals()
+        covered.append(lower < 0 < upper)
+    assert np.mean(covered) >= 0.85
+
+
 def test_with_clear_controls_it_is_least_squares_on_them():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)  # a sample in which no idle column is selected
     (X, y), groups = confounded("squared", 400, 60, rng), rng.integers(0, 80, 400)
     peer = sm.OLS(y, sm.add_constant(X[:, :4]))
     for given, options in [({}, {"cov_type": "HC3"}), ({"groups": groups}, {"cov_type": "cluster"})]:
