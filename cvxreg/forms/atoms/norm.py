@@ -60,12 +60,17 @@ class Norm(Blocks):
         return Local(point, dual, across, cluster, unit, np.zeros(np.count_nonzero(bent)))
 
     def nearest(self, u: Array, y: Array, strengths: Array, noise: Array) -> Array:
-        length = self.lengths(u)
-        zero = length <= np.sqrt(self.total(noise**2))
+        length, blur = self.lengths(u), np.sqrt(self.total(noise**2))
+        zero = length <= blur
         y = np.where(u >= -noise, np.maximum(y, 0.0), 0.0) if self.positive else y
         weights = strengths[:, None] * self.weights
         factors = np.where(zero, np.minimum(quotient(weights, self.lengths(y)), 1.0), quotient(weights, length))
-        return np.where(self.each_row(zero), y, self._part(u)) * self.each_row(factors)
+        dual = np.where(self.each_row(zero), y, self._part(u)) * self.each_row(factors)
+        if not noise.any():
+            return dual
+        # A short block's direction is known only to within its noise.
+        reach, distance = np.where(zero, 0.0, factors * blur), np.sqrt(self.total((y - dual) ** 2))
+        return dual + (y - dual) * self.each_row(np.minimum(quotient(reach, distance), 1.0))
 
     def gauges(self, y: Array) -> Array:
         return quotient(self.lengths(y), self.weights, np.inf)
