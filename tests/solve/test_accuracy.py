@@ -10,7 +10,7 @@ from scipy.optimize import linprog
 from statsmodels.datasets import longley
 
 import cvxreg as cr
-from tests.support import correlated, make_data
+from tests.support import assert_matches_declaration, correlated, make_data
 
 
 def error(found, expected):
@@ -90,3 +90,12 @@ def test_a_loss_that_branches_on_y_sees_the_y_that_was_given():
     root, A = np.sqrt(np.where(y > 2, 3.0, 1.0)), np.column_stack([np.ones(60), X])
     expected = np.linalg.lstsq(root[:, None] * A, root * y)[0][1:]
     assert error(cr.Model(loss).fit(X, y + 48).coef, expected) < 1e-9
+
+
+def test_the_zeros_that_a_low_rank_implies_are_exact():
+    X, y = make_data(n=50, p=8)
+    root = np.linalg.cholesky(X.T @ X / 50).T
+    fit = cr.Model(cr.SquaredLoss(), cr.CustomPenalty(lambda b: cp.normNuc(root @ cp.diag(b))), lam=0.4).fit(X, y)
+    declared = assert_matches_declaration(fit, X, y)
+    zeros = np.abs(declared.coef.value) < 1e-5
+    assert fit.polished and zeros.any() and (fit.coef == 0).tolist() == zeros.tolist()

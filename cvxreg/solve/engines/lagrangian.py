@@ -16,7 +16,7 @@ from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import Expansion, QuadraticModel
 from cvxreg.solve.system import System, factor
 from cvxreg.support.arrays import Array, Matrix
-from cvxreg.support.tolerances import EPS, TINY
+from cvxreg.support.tolerances import EPS, SAME, TINY
 
 FIRST, GROWTH = 100.0, 100.0
 """sigma starts at this multiple of a row's own curvature, and grows by this factor where the duals settle slowly."""
@@ -117,6 +117,7 @@ class Lagrangian:
                 exact = face.snapped(z, problem.natural)
                 # Where faces meet, a zero that follows from the others is left as rounding of the size of theirs.
                 noise = np.minimum(100 * np.abs(exact - z).max(), 1e-13 * problem.objective.spread / problem.scale)
+                noise = np.maximum(noise, SAME * resolution) if rows.mixed else noise
                 return np.where(np.abs(exact) <= noise, 0.0, exact), y
             if (slow := unmet & (gap > 1e-3 * before) if count else np.ones(len(y), bool)).any():
                 for atom, span in zip(self.atoms, rows.spans, strict=True):
