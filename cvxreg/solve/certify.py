@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cvxreg.forms.atoms import Norm
 from cvxreg.forms.face import Face, compact_matrix
 from cvxreg.forms.form import BUDGETS, MOVING
 from cvxreg.forms.optimality import Balance, balance, dual_norms
@@ -26,6 +27,7 @@ from cvxreg.support.tolerances import (
     ROUNDING,
     STEP_PER_TOL,
     TINY,
+    dual_slack,
 )
 
 MARGIN = 3.0
@@ -48,7 +50,7 @@ def certify(
     with np.errstate(all="ignore"):
         if candidate.kkt is None:
             assert curvature is not None
-            check = Conditions(problem, points, candidate, evaluation)
+            check = Conditions(problem, points, candidate, evaluation, dual_slack(tol))
             coefs, values, residuals = form.coefs(candidate.variables), check.values, check.residuals
             gaps = check.gaps() if problem.objective.is_quadratic else gaps
             passed = (residuals <= tol) & ~(gaps > tol)
@@ -109,6 +111,8 @@ class Conditions:
     points: Points
     candidate: Candidate
     evaluation: Evaluation
+    slack: float
+    """How far a dual may exceed its limit, relative to that limit."""
 
     @cached_property
     def strengths(self) -> Array:
@@ -150,7 +154,10 @@ class Conditions:
         """The size of the duals that are summed in each variable's condition."""
         total = np.abs(self.balance.entry_duals)
         for term, dual in zip(self.problem.regularizer.form.others, self.balance.duals, strict=True):
-            total = total + term.map.absolute.adjoint(np.abs(dual))
+            atom, sizes = term.atom, np.abs(dual)
+            if isinstance(atom, Norm):  # its limit is on the whole block
+                sizes = atom.each_row(np.maximum.reduceat(sizes, atom.starts, axis=-1))
+            total = total + term.map.absolute.adjoint(sizes)
         if self.candidate.duals is not None:  # tied variables share one condition, and its rounding
             for row, z in zip(total, self.candidate.variables, strict=True):
                 levels, place = np.unique(np.abs(z), return_inverse=True)
@@ -247,7 +254,7 @@ class Conditions:
         """This needs duals that are accurate against their limits, so that the zeros are not in doubt."""
         residual, forces = np.abs(self.balance.residual), self.forces
         held = (self.balance.curvatures == np.inf) | ((self.candidate.variables == 0) & (forces > 0))
-        sure = (residual <= np.where(held, DUAL_SLACK, 1e-4) * forces) | (~held & (forces == 0))
+        sure = (residual <= np.where(held, self.slack, max(self.slack, 1e-4)) * forces) | (~held & (forces == 0))
         if not (sure := sure.all(1)).any():
             return sure
         face, system = self._system(place, curvature)
@@ -277,7 +284,7 @@ class Conditions:
         duals = None if self.candidate.duals is None else self.candidate.duals[place][None]
         gradient = self.gradients[place] + changes[0]
         after = balance(form, z[None], gradient[None], self.strengths[place][None], duals, self.least).residual[0]
-        slack = DUAL_SLACK * self.forces[place] + 16 * noise + 30 * scale * np.abs((shaken + changes[1]) / scale).max()
+        slack = self.slack * self.forces[place] + 16 * noise + 30 * scale * np.abs((shaken + changes[1]) / scale).max()
         if duals is not None:  # the step leaves these duals as they were, so they may be off by as much as it changes
             slack = 100 * slack + 2 * np.abs(changes[0]) * (np.abs(changes[0]) <= 1e-6 * self.forces[place])
         untied = np.zeros(len(z), bool)

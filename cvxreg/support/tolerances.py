@@ -62,3 +62,8 @@ EXACT_VERTEX = 1e-12
 SAME_DIRECTION = 1e-9
 """Entries of a generic direction within a cone program's face that agree this well move as one. The projection that
 gives them has twelve digits, and unrelated entries differ by far more."""
+
+
+def dual_slack(tol: float) -> float:
+    """`DUAL_SLACK` at the default `tol`. A looser one gives up on telling such columns apart, and reaches 1e-2."""
+    return min(DUAL_SLACK * max(tol / DEFAULT_TOL, 1.0) ** 2.25, 1e-2)
