@@ -39,7 +39,7 @@ class Solved(NamedTuple):
     numbers: Array
 
 
-class Progress(NamedTuple):
+class Advance(NamedTuple):
     """What one step achieved, free of units."""
 
     residual: float
@@ -56,7 +56,7 @@ class Progress(NamedTuple):
         """In a flat direction a small residual still leaves a large error, which the next step would show."""
         return self.residual <= tol and self.moved * self.rate <= 10 * tol * self.largest
 
-    def has_stalled(self, last: "Progress", tol: float) -> bool:
+    def has_stalled(self, last: "Advance", tol: float) -> bool:
         """Whether the steps no longer shrink, and only follow rounding."""
         shrinks = not self.moved > 0.5 * last.moved
         return not shrinks and self.residual <= tol and (self.moved < 1e-3 * self.largest or self.rate > 0.9)
@@ -174,7 +174,7 @@ class Newton(Method):
     def _solve(self, point: Points, tol: float) -> tuple[Candidate, Evaluation]:
         objective, tol, width = self.objective, tol * self.demand * 8, self.objective.predictor.width
         where = log(point.lams[0] + TINY) + float(point.budgets.sum())
-        state, last, drift = self._first_state(where), Progress(1e-3 if self.solved else 1.0), np.inf
+        state, last, drift = self._first_state(where), Advance(1e-3 if self.solved else 1.0), np.inf
         for count in range(MOST_STEPS if self.engine.cheap or self.careful else MOST_STEPS // 4):
             # A Hessian that has hardly moved since it was formed is enough for a last step.
             stale = self.wasted >= self._hessian_cost and drift * last.residual > tol / 10
@@ -188,13 +188,13 @@ class Newton(Method):
             slope = state.evaluation.intercept_gradients[0]
             bend = expansion.bend(step[width:]) + float(slope @ model.curvature.corner_inverse @ slope)
             if not self._descends(state, trial, step, bend):
-                self.wasted, self.damping, last, drift = np.inf, min(10 * self.damping, 1.0), Progress(1.0), np.inf
+                self.wasted, self.damping, last, drift = np.inf, min(10 * self.damping, 1.0), Advance(1.0), np.inf
                 imagined = np.isnan(state.evaluation.values[0])
                 state = self._expand(*self.start) if imagined else self._backtrack(state, step, bend)
                 continue
             self.damping = max(self.damping / 10, 1e-8)
             expansion.advance(1.0)
-            now = self._progress(last, trial, step, expansion.gradient(), candidate, model)
+            now = self._advance(last, trial, step, expansion.gradient(), candidate, model)
             drift += now.moved if self.on_flat_tail is None else np.inf
             share = trial.evaluation.values[0] / objective.unit
             if self.on_close_fit is not None and now.moved > 0.1 and 0 <= share < 1e-2:
@@ -217,9 +217,9 @@ class Newton(Method):
             state, last = trial, now
         raise Unsolved(f"Newton's method left a KKT residual of {last.residual:.1e}")
 
-    def _progress(
-        self, last: Progress, trial: State, step: Array, predicted: Array, candidate: Candidate, model: QuadraticModel
-    ) -> Progress:
+    def _advance(
+        self, last: Advance, trial: State, step: Array, predicted: Array, candidate: Candidate, model: QuadraticModel
+    ) -> Advance:
         """The regularizer balances the gradient that the model `predicted`, so what is left is that one's error."""
         objective, evaluation = self.objective, trial.evaluation
         sizes = np.abs(trial.coef) * self._step_units[objective.predictor.width :]
@@ -230,7 +230,7 @@ class Newton(Method):
         before = min(last.missed, 10 * moved * relative) if last.missed < np.inf else moved
         rate = min(missed / before, 1.0) if before else 0.0
         rounding = ROUNDING * sizes.sum() * relative * (objective.stiffness * objective.spread / objective.slope)
-        return Progress(max(missed - rounding, rough), missed, moved, rate, sizes.max() or 1.0)
+        return Advance(max(missed - rounding, rough), missed, moved, rate, sizes.max() or 1.0)
 
     @cached_property
     def _step_units(self) -> Array:
