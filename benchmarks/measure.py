@@ -142,8 +142,7 @@ class Bench:
         values = objectives(self.problem, solution)
         if np.isinf(values).any():
             return Trial(solver.name, digits, failure="failed (no finite solution)")
-        # In a gap, many fillings are optimal.
-        compared = ~np.isnan(self.problem.y) if self.problem.X is None else slice(None)
+        compared = self.problem.determined
         rows = (sparse.csr_array(coef[compared].reshape(1, -1)) for coef in solution.coefs)
         coefs = dict(zip(solution.points, rows, strict=True))
         details = {name: reply[name] for name in ("seconds", "scale", "note", "excused")}

@@ -92,7 +92,7 @@ def _penalty(problem: Problem) -> Callable[[np.ndarray], float]:
 
 
 def _loss(problem: Problem, eta: np.ndarray) -> float:
-    y = problem.y.reshape(len(problem.y), -1)
+    y, eta = problem.y.reshape(len(problem.y), -1), _with_offset(problem, eta)
     if problem.loss == "multinomial":
         return np.mean(special.logsumexp(eta, axis=1) - (eta * _one_hot(problem)).sum(axis=1))
     if problem.loss == "cox":
@@ -103,6 +103,10 @@ def _loss(problem: Problem, eta: np.ndarray) -> float:
         return np.sqrt(np.mean((y - eta) ** 2))
     rows = ROW_LOSSES[problem.loss](y, eta, problem.tau)
     return rows[~np.isnan(y)].sum() / (1 if problem.X is None else len(y))
+
+
+def _with_offset(problem: Problem, eta: np.ndarray) -> np.ndarray:
+    return eta if problem.offset is None else eta + problem.offset[:, None]
 
 
 def _null_prediction(problem: Problem) -> np.ndarray:
@@ -119,7 +123,7 @@ def _null_prediction(problem: Problem) -> np.ndarray:
 
 def _null_slopes(problem: Problem) -> np.ndarray:
     """n times the derivative of the loss in each prediction, at the null fit."""
-    y, eta = problem.y.reshape(len(problem.y), -1), _null_prediction(problem)
+    y, eta = problem.y.reshape(len(problem.y), -1), _with_offset(problem, _null_prediction(problem))
     if problem.loss == "multinomial":
         return np.exp(eta) - _one_hot(problem)
     if problem.loss == "cox":

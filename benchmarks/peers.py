@@ -15,6 +15,8 @@ GLMNET_NAIVE = replace(GLMNET, name="glmnet naive", options={"type.gaussian": "n
 GLMNET_COVARIANCE = replace(GLMNET, name="glmnet covariance", options={"type.gaussian": "covariance"})
 GLMNET_BOUND = replace(GLMNET, name="glmnet modified Newton", options={"type.logistic": "modified.Newton"})
 CV_GLMNET = replace(GLMNET_COVARIANCE, name="cv.glmnet")
+CV_GLMNET_GLM = replace(GLMNET, name="cv.glmnet")
+GLMNET_GROUPED = replace(GLMNET, options={"type.multinomial": "grouped"})
 
 ADELIE = Solver("adelie", "adelie_paths.naive", {}, 7, "adelie")
 ADELIE_COVARIANCE = Solver("adelie covariance", "adelie_paths.covariance", {}, 7, "adelie")
@@ -31,6 +33,7 @@ SKLEARN_INTERIOR = Solver("scikit-learn highs-ipm", "scikit_learn.quantile", {"s
 QUANTREG_PFN = Solver("quantreg pfn", "quantreg", {"method": "pfn"}, 2, "R")
 QUANTREG_PFNB = Solver("quantreg pfnb", "quantreg", {"method": "pfnb"}, 2, "R")
 QUANTREG_FN = Solver("quantreg fn", "quantreg", {"method": "fnb"}, 2, "R")
+QUANTREG_SFN = Solver("quantreg sfn", "quantreg", {"method": "sfn"}, 3, "R")
 QUANTREG_BR = Solver("quantreg br", "quantreg", {"method": "br"}, None, "R")
 QUANTREG_LASSO = Solver("quantreg lasso", "quantreg", {"method": "lasso"}, 3, "R")
 

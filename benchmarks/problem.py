@@ -29,6 +29,8 @@ class Problem:
     tau: float = 0.5
     n_folds: int = 0
     edges: Any = None  # pairs of columns or nodes, one per row
+    offset: Any = None
+    study: str = ""  # real data that cvxreg is given as a formula, where X holds its standardized columns
 
     @cached_property
     def groups(self) -> list[np.ndarray]:
@@ -60,12 +62,20 @@ class Problem:
         p = len(self.y) if self.X is None else self.X.shape[1]
         return (p,) if self.n_outputs == 1 else (p, self.n_outputs)
 
+    @property
+    def determined(self) -> Any:
+        """The coefficients to compare. Many values are optimal in a gap, and for the median of a few rows."""
+        if self.X is None:
+            return ~np.isnan(self.y)
+        return self.X.getnnz(0) > 100 if self.loss == "quantile" and sparse.issparse(self.X) else slice(None)
+
     def save(self, folder: Path) -> None:
         """Write ``problem.json`` and one file of column-major doubles per array."""
         meta = {field.name: getattr(self, field.name) for field in fields(self)}
         X = meta.pop("X")
         arrays = {"y": meta.pop("y"), "lams": meta.pop("lams")}
         meta |= {"y_shape": self.y.shape, "edges": None if self.edges is None else self.edges.tolist()}
+        meta["offset"] = None if self.offset is None else self.offset.tolist()
         if sparse.issparse(X):
             columns = X.tocsc()
             arrays |= {"data": columns.data, "indices": columns.indices, "indptr": columns.indptr}
@@ -88,7 +98,7 @@ class Problem:
         elif layout:
             X = np.asarray(np.fromfile(folder / "X").reshape(shape, order="F"), order=layout)
         y = np.fromfile(folder / "y").reshape(meta.pop("y_shape"), order="F")
-        meta["edges"] = meta["edges"] and np.array(meta["edges"])
+        meta |= {name: meta[name] and np.array(meta[name]) for name in ("edges", "offset")}
         return cls(X, y, lams=np.fromfile(folder / "lams"), **meta)
 
 

@@ -3,8 +3,10 @@
 from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks import data
+from benchmarks.datasets import STUDIES
 from benchmarks.objective import lam_max
 from benchmarks.problem import Problem
 from benchmarks.processes import Solver
@@ -42,6 +44,7 @@ class Workload:
     n_outputs: int = 1
     n_folds: int = 0
     gaps: float = 0.0
+    study: str = ""  # real data, in place of simulated
 
     def beside(self, name: str, **changes: object) -> "Workload":
         """This workload, timed against cvxreg's built-in parts on the same data, after ``changes``."""
@@ -54,6 +57,8 @@ class Workload:
         return replace(self.ours, options=self.ours.options | {"spelling": spelling}) if is_open else self.ours
 
     def build(self, inputs: data.Inputs) -> Problem:
+        if self.study:
+            return self._of_study()
         rng = np.random.default_rng(inputs.seed)
         n, *columns = inputs.scaled(self.shape)
         X = edges = None
@@ -71,14 +76,23 @@ class Workload:
         problem = Problem(X, y, self.loss, self.penalty, np.geomspace(*self.lams), self.tau, self.n_folds, edges)
         return problem if X is None else replace(problem, lams=problem.lams * lam_max(problem))
 
+    def _of_study(self) -> Problem:
+        study = STUDIES[self.study]
+        X = sparse.csc_matrix(study.X) if self.density < 1 else np.asfortranarray(study.X / study.X.std(0))
+        offset = study.offset and study.frame[study.offset].to_numpy()
+        lams = np.geomspace(*self.lams)
+        problem = Problem(X, study.y, self.loss, self.penalty, lams, self.tau, self.n_folds, None, offset, self.study)
+        return replace(problem, lams=lams * lam_max(problem))
+
     def describe(self, inputs: data.Inputs) -> str:
         """The problem in words. Workloads with the same description have the same problem."""
         first, last, count = self.lams
         unit = " λmax" if len(self.shape) == 2 or self.penalty == "network" else ""
         parts = [
+            self.study,
             self.loss + (f" at {self.tau:g}" if self.loss in ("quantile", "expectile") else ""),
             f"penalty {self.penalty}",
-            " × ".join(f"{size:,}" for size in inputs.scaled(self.shape)),
+            " × ".join(f"{size:,}" for size in (self.shape if self.study else inputs.scaled(self.shape))),
             f"density {self.density:.1%}" if self.density < 1 else "",
             "uncentred" if self.uncentred else "",
             f"{self.n_outputs} responses" if self.n_outputs > 1 else "",

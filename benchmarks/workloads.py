@@ -189,6 +189,36 @@ _FITS = [
         for size, (shape, lam) in _FIT_SIZES.items()
     ),
 ]
+_BY_FORMULA = {"ours": cvxreg("by_formula"), "n_folds": 10}
+_REAL = [
+    *(
+        Workload(f"{study}-cv", loss, "l1", shape, _down_to(0.001), 2, rivals, study=study, **_BY_FORMULA)
+        for study, loss, shape, rivals in (
+            ("hitters", "squared", (263, 19), (peers.CV_GLMNET,)),
+            ("hitters-high", "logistic", (263, 19), (peers.CV_GLMNET_GLM,)),
+            ("pima", "logistic", (200, 7), (peers.CV_GLMNET_GLM,)),
+            ("insurance", "poisson", (64, 9), (peers.CV_GLMNET_GLM,)),
+        )
+    ),
+    *(
+        Workload(name, "multinomial", penalty, (57, 6_830), _down_to(0.01), 2, (rival,), study="nci60")
+        for name, penalty, rival in (
+            ("nci60-path", "l1", peers.GLMNET),
+            ("nci60-grouped", "rows", peers.GLMNET_GROUPED),
+        )
+    ),
+    Workload(
+        "wagepan-median",
+        "quantile",
+        "none",
+        (4_360, 554),
+        _at(1),
+        1,
+        (peers.QUANTREG_SFN,),
+        study="wagepan",
+        density=0.006,
+    ),
+]
 
-TABLES = {"expressions": _EXPRESSIONS, "tied": _TIED, "custom": _CUSTOM, "standard": _PATHS + _FITS}
+TABLES = {"expressions": _EXPRESSIONS, "tied": _TIED, "custom": _CUSTOM, "standard": _PATHS + _FITS, "real": _REAL}
 WORKLOADS = {workload.name: workload for table in TABLES.values() for workload in table}

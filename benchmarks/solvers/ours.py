@@ -10,6 +10,7 @@ import numpy as np
 
 import cvxreg as cr
 from benchmarks import expressions
+from benchmarks.datasets import STUDIES
 from benchmarks.expressions import differences, spelled
 from benchmarks.objective import lam_max
 from benchmarks.problem import HUBER_DELTA, L1_RATIO, TWEEDIE_POWER, Problem, Solution
@@ -63,6 +64,15 @@ def solve(problem: Problem, clock: Clock, **spellings: str) -> Solution:
     with clock:
         path = model.path(X, y, lams=lams)
     return Solution(path.intercepts, path.coefs, note=f"route {path[-1].route}")
+
+
+def by_formula(problem: Problem, clock: Clock) -> Solution:
+    """Cross-validation from a frame, which builds and standardizes the columns that the peers are given."""
+    study, model = STUDIES[problem.study], _model(problem).replace(standardize=True)
+    formula, given = study.formula, {"data": study.frame, "offset": study.offset, "lams": problem.lams}
+    with clock:
+        result = cr.cross_validate(model, formula, cv=problem.folds, **given)
+    return Solution(result.path.intercepts, result.path.coefs * study.X.std(0), note=choice(problem, result.lam_min)[1])
 
 
 def respelled(problem: Problem, clock: Clock, spelling: str) -> Solution:

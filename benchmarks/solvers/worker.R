@@ -32,13 +32,14 @@ load_problem <- function(folder) {
 # Each returns intercepts with the class varying fastest, and coefficients by class, then column, then point.
 solvers <- list(
   glmnet = function(problem, tol, ...) {
-    family <- c(squared = "gaussian", logistic = "binomial", multinomial = "multinomial", cox = "cox")[[problem$loss]]
+    family <- switch(problem$loss, squared = "gaussian", logistic = "binomial", problem$loss)
     if (family == "cox") problem$y <- matrix(problem$y, ncol = 2, dimnames = list(NULL, c("time", "status")))
     call <- function(fitter, ...) {
-      fitter(problem$X, problem$y, family = family, lambda = problem$lams, standardize = FALSE, ...)
+      fitter(problem$X, problem$y, family = family, lambda = problem$lams, offset = problem$offset,
+             standardize = FALSE, ...)
     }
     fit_with <- if ("control" %in% names(formals(glmnet::glmnet))) { # where glmnet 5 takes its tolerance
-      to_the_end <- if (family == "cox") list(fdev = 0, devmax = 1, maxit = 1e7)
+      to_the_end <- if (family == "cox" || nzchar(problem$study)) list(fdev = 0, devmax = 1, maxit = 1e7)
       function(...) call(..., control = c(list(thresh = tol), to_the_end))
     } else {
       function(...) call(..., thresh = tol)
@@ -62,6 +63,10 @@ solvers <- list(
     settings <- list(tau = problem$tau)
     settings$eps <- tol
     if (method == "lasso") settings$lambda <- 2 * nrow(X) * problem$lams
+    if (method == "sfn") {
+      X <- SparseM::as.matrix.csr(as.matrix(X))
+      settings <- list(tau = problem$tau, control = list(small = tol))
+    }
     set.seed(1) # the screening methods draw a subsample
     coef <- timed(do.call(function(...) fitter(X, problem$y, ...), settings))$coefficients
     list(intercepts = coef[1], coefs = coef[-1], note = "")
