@@ -99,11 +99,11 @@ class Block(Rows):
         y, offset = (by_row(a, b) if a.ndim < b.ndim else a for a, b in ((self.y, self.offset), (self.offset, self.y)))
         return replace(self, y=y - offset, offset=None)
 
-    def with_offset(self, eta: Array) -> Array:
-        """A linear predictor of shape (n,) or (n, K), plus the offset."""
+    def with_offset(self, eta: Array, *, each: bool = False) -> Array:
+        """A linear predictor of shape (n,) or (n, K), or `each` of several, plus the offset."""
         if self.offset is None:
             return eta
-        return eta + (by_row(self.offset, eta) if self.offset.ndim == 1 else self.offset)
+        return eta + (by_row(self.offset, eta[0] if each else eta) if self.offset.ndim == 1 else self.offset)
 
     def linear_predictor(self, coef: Array, intercept: Any) -> Array:
         """b0 + X b + offset, for one fit in the user's units."""

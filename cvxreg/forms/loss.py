@@ -11,6 +11,7 @@ import numpy as np
 from cvxreg.forms.atoms import Smooth, Table, piecewise
 from cvxreg.forms.atoms.smooth import Jet, total_jet
 from cvxreg.forms.atoms.softmax import LogSumExp, softmax_jet
+from cvxreg.forms.joint import Joint
 from cvxreg.forms.maps import Selection
 from cvxreg.forms.read import AGREEMENT, MISMATCH, describe
 from cvxreg.forms.reading.value import Piece, Unreadable, Value
@@ -21,6 +22,7 @@ from cvxreg.support.tolerances import TINY
 SMOOTH, PIECEWISE_LINEAR, OTHER = "smooth", "piecewise linear", "neither smooth nor piecewise linear"
 FAR = 1e12
 """How many typical steps away a prediction stands for infinity."""
+CACHED_ENTRIES = 12_000
 
 
 class Knots(NamedTuple):
@@ -43,9 +45,22 @@ class RowLoss(ABC):
     def values(self, eta: Array) -> Array:
         """The loss of each row."""
 
+    def values_at_each(self, etas: Array) -> Array:
+        """`values` at several predictions."""
+        return np.array([self.values(eta) for eta in etas])
+
     def jet(self, eta: Array, damping: float = 0.0) -> Jet:
         """Those with two derivatives. Rows on a straight part get the share `damping` of their secant's curvature."""
         raise TypeError("Only a smooth loss has derivatives.")
+
+    def jets(self, etas: Array, weights: Array, factor: float) -> tuple[Array, Array, Array]:
+        """`jet` at predictions (L, K, n). The values, summed, and the second derivatives are weighted and scaled."""
+        totals, firsts, seconds = np.empty(len(etas)), np.empty(etas.shape), np.empty(len(etas), object)
+        for place, eta in enumerate(etas):
+            values, first, second = self.jet(eta.T.reshape(self.shape))
+            totals[place], firsts[place] = values @ weights * factor, first.T
+            seconds[place] = second * (factor if isinstance(second, Joint) else by_row(weights * factor, second))
+        return totals, firsts, np.stack(list(seconds)) if isinstance(second, np.ndarray) else seconds
 
     @abstractmethod
     def shifted(self, by: Any) -> Self:
@@ -102,6 +117,22 @@ class Curves(RowLoss):
         if damping and not second.all():
             second = np.where(second == 0, damping * np.abs(first) / (np.abs(u) + TINY), second)
         return self._by_row(value), first.reshape(self.shape), second.reshape(self.shape)
+
+    def jets(self, etas: Array, weights: Array, factor: float) -> tuple[Array, Array, Array]:
+        if len(self.shape) > 1:
+            return super().jets(etas, weights, factor)
+        totals, firsts, seconds = np.empty(len(etas)), np.empty(etas.shape), np.empty(etas.shape[::2])
+        for some in _cached_runs(etas):
+            values, firsts[some, 0], second = self._jet(etas[some, 0] + self.offset)
+            totals[some] = values @ weights * factor
+            np.multiply(second, weights * factor, out=seconds[some])
+        return totals, firsts, seconds
+
+    def values_at_each(self, etas: Array) -> Array:
+        values = np.empty((len(etas), len(self.offset)))
+        for some in _cached_runs(etas):
+            values[some] = self._jet(etas[some].reshape(-1, len(self.offset)) + self.offset)[0]
+        return values if len(self.shape) == 1 else values.reshape(etas.shape).sum(2)
 
     def shifted(self, by: Any) -> Self:
         return replace(self, offset=(self.offset.reshape(self.shape) + by).ravel())
@@ -209,6 +240,12 @@ class Unread(RowLoss):
             + 1e-14 * np.abs(at + self.offset).max() * np.abs(slope / step)
         )
         return not ((slope < middle - left - noise).any() or (slope > right - middle + noise).any())
+
+
+def _cached_runs(etas: Array) -> list[slice]:
+    """Runs of predictions that are short enough for a chain of array operations to stay in the cache."""
+    step = max(CACHED_ENTRIES // etas[0].size, 1)
+    return [slice(start, start + step) for start in range(0, len(etas), step)]
 
 
 NOTHING = Table.of()

@@ -179,10 +179,9 @@ def _sums(scoring: Any, block: Block, etas: Array) -> tuple[Array, float]:
     if scoring.own is not None:
         rows = (loss := scoring.own.seeing(Data(block))).on(block.y, compare=False)
         floor = None if rows.is_whole else partial(saturated_loss, loss)
-        scoring = replace(scoring, per_row=lambda y: rows.values, least=floor)
+        scoring = replace(scoring, per_row=lambda y: rows.values_at_each, least=floor)
     least = 0.0 if scoring.least is None else scoring.least(block.y)
-    per_row = scoring.per_row(block.y)
-    return np.array([block.weigh(per_row(eta) - least).sum() for eta in etas]), block.total_weight
+    return (scoring.per_row(block.y)(etas) - least) @ block.weight_or_ones, block.total_weight
 
 
 def _columns_of(sample: Sample, select: Select) -> Any:

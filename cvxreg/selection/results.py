@@ -49,7 +49,7 @@ class Curve:
     @cached_property
     def mean(self) -> Array:
         """The folds' mean score at each point, each fold counting by its weight."""
-        return read_only(np.average(self.scores, 0, self.fold_weights))
+        return read_only(self.fold_weights @ self.scores / self.fold_weights.sum())
 
     @cached_property
     def se(self) -> Array:
@@ -99,9 +99,9 @@ class Curve:
 
     def standard_error(self, scores: Array) -> Array:
         """The standard error of the weighted mean of one score per fold."""
-        weights = self.fold_weights
+        shares = self.fold_weights / self.fold_weights.sum()
         with np.errstate(invalid="ignore", divide="ignore"):
-            return np.sqrt(np.average((scores - np.average(scores, 0, weights)) ** 2, 0, weights) / (self.n_folds - 1))
+            return np.sqrt(shares @ (scores - shares @ scores) ** 2 / (self.n_folds - 1))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -62,7 +62,8 @@ class Sample:
 def _predicted(coefs: Array, intercepts: Array, reduce: Callable[[Block, Array], Any], block: Block) -> Any:
     stacked = np.moveaxis(coefs, 1, -1)
     products = block.X.predict(stacked.reshape(-1, block.X.p)).reshape(*stacked.shape[:-1], block.X.n)
-    return reduce(block, np.array([block.with_offset(eta.T) for eta in products + intercepts[..., None]]))
+    products += intercepts[..., None]
+    return reduce(block, block.with_offset(np.moveaxis(products, -1, 1), each=True))
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,9 +22,9 @@ RowScore = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Scoring:
-    """Either a weighted mean of `per_row(y)(eta)`, which streams, or `whole(fit, X, eta, y, weights)` of a fold.
+    """Either a weighted mean of `per_row(y)(etas)`, which streams, or `whole(fit, X, eta, y, weights)` of a fold.
 
-    eta is the linear predictor, and y is encoded for the model's loss.
+    eta is the linear predictor, etas holds one for each point of a path, and y is encoded for the model's loss.
     """
 
     name: str
@@ -89,12 +89,18 @@ def _users(loss: Loss) -> Loss | None:
 
 
 def _values(loss: Loss, y: Array) -> RowScore:
-    return loss.on(y, compare=False).values
+    return loss.on(y, compare=False).values_at_each
+
+
+def _for_all(function: RowScore, etas: Array) -> Array:
+    """A function of each row's predictions, at all points at once."""
+    result = function(etas.reshape(-1, *etas.shape[2:]))
+    return result.reshape(*etas.shape[:2], *result.shape[1:])
 
 
 def _of_means(loss: Loss, mean: RowScore, y: Array) -> RowScore:
     values = _values(loss, y)
-    return lambda eta: values(mean(eta))
+    return lambda etas: values(_for_all(mean, etas))
 
 
 def _of_proportions(loss: Loss, y: Array) -> RowScore:
@@ -121,7 +127,7 @@ def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
             raise InputError(f'scoring="misclassification" needs a classification loss, not {loss!r}.')
         if classes is None:
             return Scoring(name, lambda y: lambda eta: np.where(eta > 0, 1 - y, y))
-        return Scoring(name, lambda y: lambda eta: (class_index(eta) != class_index(y)).astype(float))
+        return Scoring(name, lambda y: lambda etas: 1.0 * (_for_all(class_index, etas) != class_index(y)))
     from sklearn.metrics import get_scorer, get_scorer_names
 
     known = {"auc": "roc_auc"}.get(name, name)
@@ -133,9 +139,9 @@ def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
     return _by_scorer(name, get_scorer(known))
 
 
-def _error(loss: Loss, power: int, y: Array, eta: Array) -> Array:
-    each = np.abs(loss.mean(eta) - (y if y.ndim == eta.ndim else by_row(y, eta))) ** power
-    return each.reshape(len(y), -1).sum(1)
+def _error(loss: Loss, power: int, y: Array, etas: Array) -> Array:
+    each = np.abs(_for_all(loss.mean, etas) - (y if y.ndim == etas[0].ndim else by_row(y, etas[0]))) ** power
+    return each.reshape(len(etas), len(y), -1).sum(2)
 
 
 def _by_scorer(name: str, scorer: Any) -> Scoring:

@@ -32,6 +32,8 @@ from cvxreg.support.tolerances import (
 
 MARGIN = 3.0
 """A step that is estimated on a neighbour's face must be this much shorter."""
+NEIGHBOURS = 10
+"""A face serves that many points up to its own, and any others whose free variables it holds."""
 STIFF = 1e8
 """A fixed row, other than a zero or a tie, stands as a square with this multiple of the loss's curvature."""
 
@@ -56,7 +58,7 @@ def certify(
             passed = (residuals <= tol) & ~(gaps > tol)
             passed, derivatives = check.judge_steps(passed, curvature, STEP_PER_TOL * tol)
             polished = passed  # `balance` takes no zero or tie for one unless it is exact
-            if regularizer.constraints and regularizer.whole is None:
+            if problem.shows_duals and regularizer.whole is None:
                 duals = objects([check.constraint_duals(place) for place in range(count)])
         else:
             tol = max(tol, CONE_TOL)
@@ -214,8 +216,12 @@ class Conditions:
         """
         allowed, derivatives = tol * self.resolution, self.evaluation.derivatives
         doubtful = passed & ~self._bounded(allowed)
-        if doubtful.any() and self.problem.regularizer.form.is_separable:
-            doubtful &= ~self._estimated(int(np.flatnonzero(doubtful)[-1]), curvature, allowed)
+        waiting = doubtful & self.problem.regularizer.form.is_separable
+        while waiting.any():
+            place, free = int(np.flatnonzero(waiting)[-1]), self.balance.curvatures < np.inf
+            served = (free <= free[place]).all(1) | (np.arange(len(free)) > place - NEIGHBOURS)
+            doubtful &= ~(served & self._estimated(place, curvature, allowed))
+            waiting &= ~served
         if doubtful.any():
             passed, derivatives = passed.copy(), None if derivatives is None else derivatives.copy()
             for place in np.flatnonzero(doubtful).tolist():

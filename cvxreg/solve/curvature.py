@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 
 from cvxreg.cones.program import Entries, Program
 from cvxreg.data.design import Design, Identity
+from cvxreg.forms.atoms.softmax import Coupled
 from cvxreg.forms.joint import Joint
 from cvxreg.solve.predictor import Predictor
 from cvxreg.support.arrays import Array, sum_by
@@ -69,6 +70,19 @@ def hessian_sums(X: Design, second: Array, width: int) -> tuple[Array, ...]:
     return _inside(X, second, width), *_border(X, second, width)
 
 
+def _are_scattered(entries: Array, width: int) -> bool:
+    """Whether they are at most half of their columns' entries."""
+    return 2 * len(entries) <= width * len(np.unique(entries // width))
+
+
+def pseudo_inverse(corners: Array) -> Array:
+    """That of a Hessian in the intercepts, or of several."""
+    if corners.shape[-1] == 1:
+        return 1 / corners
+    values, vectors = np.linalg.eigh(corners)
+    return (vectors / np.where(values > DEPENDENT * values[..., -1:], values, np.inf)[..., None, :]) @ vectors.mT
+
+
 def scale_in_place(matrix: Array, gain: Array) -> None:
     """Scale the trailing columns of a Hessian by `gain`, which is all ones unless the model standardizes."""
     if (gain != 1).any():
@@ -116,7 +130,7 @@ class Curvature:
         corner = self.corner
         if not (self.predictor.centred and np.abs(corner).max() > TINY):
             return np.zeros_like(corner)
-        return 1 / corner if len(corner) == 1 else np.linalg.pinv(corner, 1e-13, hermitian=True)
+        return pseudo_inverse(corner)
 
     @cached_property
     def _raw_cross(self) -> Array:
@@ -212,11 +226,26 @@ class Curvature:
         """A copy of the block for some entries, which may repeat. -1 stands for a variable that the loss lacks."""
         if self.is_diagonal:
             result = (entries[:, None] == entries) * self.diagonal[entries]
+        elif self.X is None or "dense" in vars(self) or 2 * len(entries) > self.size:
+            result = self.dense.take(entries, 0).take(entries, 1)
+        elif self.is_full and isinstance(self.second, Coupled) and _are_scattered(entries, self.predictor.width):
+            result = self._entry_by_entry(entries)
         else:
-            at_hand = self.X is None or "dense" in vars(self) or 2 * len(entries) > self.size
-            whole, places = (self, entries) if at_hand else self._on_columns(entries)
+            whole, places = self._on_columns(entries)
             result = whole.dense.take(places, 0).take(places, 1)
         return result if entries.min() >= 0 else result * np.outer(entries >= 0, entries >= 0)
+
+    def _entry_by_entry(self, entries: Array) -> Array:
+        """`block` for coupled outputs, without the columns' other entries."""
+        assert self.X is not None
+        features, outputs = np.divmod(entries, self.predictor.width)
+        columns, second = self.X.columns(features).dense() * self.predictor.gain[features], self.second
+        result = (columns * -second.left[:, outputs]).T @ (columns * second.right[:, outputs])
+        for k in range(self.predictor.width):
+            own = np.flatnonzero(outputs == k)
+            result[own[:, None], own] = columns[:, own].T @ (columns[:, own] * second.diagonal[:, k, None])
+        cross = self._raw_cross[entries]
+        return result - cross @ self.corner_inverse @ cross.T
 
     def has_root(self, count: int) -> bool:
         """Whether the rows can give a dense root for that many entries."""

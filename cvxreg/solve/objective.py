@@ -184,6 +184,18 @@ class Objective:
         evaluation = Evaluation(np.array([value]), gradient * factor, sums * factor, slopes, first[None] * factor)
         return evaluation, Curvature(self.predictor, block.X, second * factor)
 
+    @np.errstate(all="ignore")
+    def expand_each(self, coefs: Array, intercepts: Array) -> tuple[Evaluation, Any]:
+        """`expand` at several points, with the rows' second derivatives. For rows in memory and no outer function."""
+        block, factor = self.rows.collect(""), self.loss.factor * self.row_weight
+        weights = block.weight_or_ones
+        etas = self.predictor.forward(block.X, coefs, intercepts).reshape(len(coefs), -1, block.X.n)
+        values, firsts, seconds = loss_on(block).jets(etas, weights, factor)
+        derivatives = firsts * (weights * factor)
+        squared = np.vecdot(derivatives.reshape(len(coefs), -1), firsts.reshape(len(coefs), -1))
+        slopes = np.sqrt(squared * (factor * self.total_weight))
+        return self.from_derivatives(values, derivatives, slopes), seconds
+
     def residuals(self, unbalanced: Array, evaluation: Evaluation) -> Array:
         """The largest violation of stationarity at each point, free of units."""
         worst = np.maximum((np.abs(unbalanced) / self.scale).max(1), np.abs(evaluation.intercept_gradients).max(1))

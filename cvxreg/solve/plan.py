@@ -18,6 +18,7 @@ from cvxreg.solve.engines.merging.engine import Merging
 from cvxreg.solve.engines.merging.ranked import Ranked
 from cvxreg.solve.engines.proximal import Proximal
 from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.outer.abreast import Abreast
 from cvxreg.solve.outer.atoms import LossAsAtoms
 from cvxreg.solve.outer.basis import Rebased, Solve
 from cvxreg.solve.outer.method import LeastSquares, Method
@@ -26,6 +27,7 @@ from cvxreg.solve.outer.root import Root
 from cvxreg.solve.outer.screening.levels import LevelByLevel, separate
 from cvxreg.solve.outer.screening.method import Piecewise, Renewed
 from cvxreg.solve.outer.signal import OneProx, Pointwise, Signal, signal_engine
+from cvxreg.solve.outer.together import Together
 from cvxreg.solve.outer.whole import Whole
 from cvxreg.solve.outer.working_set import WorkingSet
 from cvxreg.solve.problem import Problem
@@ -143,10 +145,10 @@ def _engines(problem: Problem, points: Points, solver: str) -> list[type[Engine]
 
 
 def _method(problem: Problem, points: Points, kind: Any, tol: float) -> Method:
-    engine = Conic(problem, tol) if kind is Conic else kind(problem)
+    engine: Any = Conic(problem, tol) if kind is Conic else kind(problem)
     if problem.objective.is_quadratic:
         return LeastSquares(problem, engine, tol)
-    newton = Newton(problem, engine, tol)
+    newton = (Abreast if kind is ActiveSet and Together.takes(problem) else Newton)(problem, engine, tol)
     if problem.may_escape(points):
         newton.on_flat_tail = cache(partial(diagnose.require_no_separation, problem, points[-1:]))
         newton.on_close_fit = partial(diagnose.require_no_escape_along, problem)

@@ -44,6 +44,8 @@ class Problem:
     """The problem of which this is some columns or one output."""
     likely: Array | None = None
     """The columns that a similar problem used, with which a working set begins."""
+    near: tuple[Array, Array] | None = None
+    """A similar problem's theta and intercepts, from which Newton's method begins."""
 
     @cached_property
     def context(self) -> Context:
@@ -58,6 +60,11 @@ class Problem:
         """The moments with their Gram matrix, at the cost of a pass if `set_up` left it out."""
         return self.moments if self.moments.gram is not None else measure(self.rows, gram=True)
 
+    @property
+    def shows_duals(self) -> bool:
+        """Whether the user gave a constraint that is not a budget. The one that pins constant columns has no dual."""
+        return len(self.model.constraints) > len(self.model.budgets) and bool(self.regularizer.constraints)
+
     def with_model(self, model: Specification) -> "Problem":
         """The same loss and data under other penalties and constraints."""
         return replace(
@@ -68,8 +75,12 @@ class Problem:
         """On some columns, with the form's other variables as `held`, or 0. Those of `previous` come first."""
         coefs = None if held is None else self.regularizer.form.coefs(held)
         objective = self.objective.restrict(features, coefs, previous.objective if previous else None)
-        regularizer = self.regularizer.restrict(flat_index(features, objective.predictor.width), held)
-        return replace(self, objective=objective, regularizer=regularizer, whole=self.whole or self)
+        entries = flat_index(features, objective.predictor.width)
+        regularizer, near = (
+            self.regularizer.restrict(entries, held),
+            self.near and (self.near[0][entries], self.near[1]),
+        )
+        return replace(self, objective=objective, regularizer=regularizer, whole=self.whole or self, near=near)
 
     def may_escape(self, points: Points) -> bool:
         """Whether the loss has flat tails, and the regularizer is not known to keep the fit off them."""

@@ -18,6 +18,12 @@ class Scaling:
     centre: Array
     level: Array
 
+    def to_solver(self, coefs: Array, intercepts: Array) -> tuple[Array, Array]:
+        """The inverse of `to_user`."""
+        coefs = coefs.reshape(len(coefs), self.shape[0], -1)
+        thetas = coefs if self.units is None else coefs * self.units[:, None]
+        return thetas.reshape(len(coefs), -1), intercepts.reshape(len(coefs), -1) + self.centre @ coefs - self.level
+
     def to_user(self, thetas: Array, intercepts: Array, box: tuple[Array, Array] | None) -> tuple[Array, Array]:
         """Thetas and their intercepts in the user's units, exactly on any limit of the `box` that they reach."""
         coefs = thetas.reshape(len(thetas), *self.shape)

@@ -59,11 +59,16 @@ def soft_threshold(values: Array, threshold: Array | float) -> Array:
     return np.copysign(np.maximum(size, 0.0, out=size), values, out=size)
 
 
+def lagrange(knots: Sequence[float], at: Any) -> list[Any]:
+    """The share of each knot's value in the polynomial through them, at one place or at an array of them."""
+    return [prod((at - b) / (a - b) for b in knots if b != a) for a in knots]
+
+
 def extrapolate(knots: Sequence[float], values: Sequence[Array], at: float) -> Array | None:
     """The polynomial through two or three values, or None if there are fewer or `at` is not just beyond them."""
     if len(knots) < 2 or len(set(knots)) < len(knots) or not 0 < (at - knots[-1]) / (knots[-1] - knots[-2]) < 2.5:
         return None
-    shares = [prod((at - b) / (a - b) for b in knots if b != a) for a in knots]
+    shares = lagrange(knots, at)
     return sum((share * value for share, value in zip(shares[1:], values[1:], strict=True)), shares[0] * values[0])
 
 

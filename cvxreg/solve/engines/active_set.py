@@ -8,14 +8,14 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Smooth
 from cvxreg.forms.atoms.smooth import total_jet
 from cvxreg.solve.engines.base import Penalized
+from cvxreg.solve.hessians import WORTH_LAPACK, Hessians
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Solution
+from cvxreg.solve.tables import Tables, each_row
 from cvxreg.support.arrays import Array, cholesky
 from cvxreg.support.tolerances import ROUNDING
 
-WORTH_LAPACK = 120
-"""From this many free variables on, LAPACK forms a factor faster than the kernel adds their columns."""
 MOST_DENSE = 4000
 """The most coefficients for which a dense Hessian is factored or swept."""
 MOST_ROUNDS = 60
@@ -67,46 +67,70 @@ class ActiveSet(Penalized):
         super().restart(solution)
         self.lineage = None
 
+    def begin_at(self, x: Array) -> None:
+        """Start the next solve here, with a new factor."""
+        self.x, self.lineage = x.copy(), None
+
     def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
-        table = self.form.entrywise
-        terms = np.empty((len(strengths), 2, self.form.width, table.terms.shape[3]))
-        terms[:] = (strengths @ table.terms[:, 1:].reshape(len(table.terms), -1)).reshape(
-            len(strengths), 2, *table.terms.shape[2:]
-        )
+        terms = Tables(self.form.entrywise, strengths).terms(self.form.width)
         return self._with_smooth_terms(model, strengths, terms) if self.form.others else self._solve(model, terms)
+
+    def minimize_each(
+        self, hessians: Hessians, centres: Array, gradients: Array, tables: Tables, allowance: Array, back: bool
+    ) -> Array:
+        """`minimize` for a table on the coefficients, where each point may have a quadratic of its own.
+
+        Variables that the Hessians leave out stay as they are. `back` takes the points from the last to the first.
+        """
+        order, entries, size = slice(None, None, -1 if back else 1), hessians.entries, hessians.dense.shape[2]
+        tables, own = (tables, slice(None)) if entries is None else (tables.take(entries), entries)
+        quadratics = hessians.dense[order].reshape(-1, size), gradients[order, own].copy(), centres[order, own].copy()
+        given = (
+            quadratics,
+            hessians.lineage,
+            each_row(tables.table.edges, size),
+            tables[order].terms(size),
+            allowance[own],
+        )
+        if entries is None:
+            return self._run(*given)[order]
+        x, result = self.x, np.tile(self.x, (len(tables), 1))
+        self.x, self.free = x[entries], np.searchsorted(entries, self.free)
+        try:
+            result[order, entries] = self._run(*given)
+        finally:
+            x[entries] = self.x
+            self.x, self.free = x, entries[self.free]
+        return result
 
     def _solve(self, model: QuadraticModel, terms: Array) -> Array:
         """The minimum for each point's slopes and curvatures."""
+        form, curvature = self.form, model.curvature
+        H = curvature.dense if form.index is None else curvature.block(form.index)
+        gradient, centre = form.lift(model.gradient), model.centre
+        if form.index is not None:
+            gradient, centre = form.lift(model.gradient_at(form.coefs(self.x))), self.x.copy()
+        edges = each_row(form.entrywise.edges, form.width)
+        return self._run((H, gradient[None], centre[None]), curvature.lineage, edges, terms, form.lift(model.allowance))
+
+    def _run(
+        self, quadratics: tuple[Array, ...], lineage: object, edges: Array, terms: Array, allowance: Array
+    ) -> Array:
+        """Call the kernel, and form its large factors. Those only occur where all points share a Hessian."""
         from cvxreg.solve.engines.active_set_kernel import active_set
 
-        form, size, count = self.form, len(self.x), len(self.free)
-        H = model.curvature.dense if form.index is None else model.curvature.block(form.index)
-        edges = np.ascontiguousarray(np.broadcast_to(form.entrywise.edges, (size, terms.shape[3] + 1)))
+        (H, gradients, centres), size, count, done = quadratics, len(self.x), len(self.free), 0
         if len(self.factor) < size:
             old, self.factor = self.factor, np.empty((size + size // 2, size + size // 2))
             self.factor[:count, :count] = old[:count, :count]
         order, ridge, result = np.empty(size, np.intp), np.empty(size), np.empty((len(terms), size))
-        order[:count], ridge[:count] = self.free, self.ridge if self.lineage is model.curvature.lineage else np.nan
-        gradient, centre = form.lift(model.gradient), model.centre
-        if form.index is not None:
-            gradient, centre = form.lift(model.gradient_at(form.coefs(self.x))), self.x.copy()
-        allowance, done = form.lift(model.allowance), 0
+        order[:count], ridge[:count] = self.free, self.ridge if self.lineage is lineage else np.nan
         for _ in range(2 * len(terms) + 1):
+            own = slice(min(done, len(centres) - 1), None)
             count, solved = active_set(
-                H,
-                gradient,
-                centre,
-                edges,
-                terms[done:],
-                allowance,
-                self.x,
-                self.factor,
-                order,
-                ridge,
-                count,
-                WORTH_LAPACK,
-                result[done:],
-            )
+                H, gradients[own], centres[own], edges, terms[done:], allowance, self.x,
+                self.factor, order, ridge, count, WORTH_LAPACK, result[done:],
+            )  # fmt: skip
             if count < 0:
                 raise Unsolved("The active-set method did not settle")
             if (done := done + solved) == len(terms):
@@ -118,7 +142,7 @@ class ActiveSet(Penalized):
                 self.factor[:count, :count] = root
             else:
                 count = 0
-        self.free, self.ridge, self.lineage = order[:count], ridge[:count], model.curvature.lineage
+        self.free, self.ridge, self.lineage = order[:count], ridge[:count], lineage
         return result
 
     def _jet(self, z: Array, strengths: Array) -> Array:

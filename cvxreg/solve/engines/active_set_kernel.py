@@ -56,13 +56,15 @@ def _delete(U: Array, m: int, gone: int) -> None:
 
 @kernel
 def active_set(
-    H: Array, gradient: Array, centre: Array, edges: Array, terms: Array, allowance: Array, x: Array,
+    H: Array, gradients: Array, centres: Array, edges: Array, terms: Array, allowance: Array, x: Array,
     U: Array, order: Array, ridge: Array, m: int, most: int, result: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Minimise the quadratic plus a table, for each point's slopes `terms[point, 0]` and curvatures `terms[point, 1]`.
 
-    U'U is the Hessian of the free variables `order[:m]` with `ridge[:m]` on its diagonal. Returns their final number,
-    or -1 on failure, and how many points are solved. It stops early when more than `most` need a new factor.
+    `gradients` and `centres` have one row for all points, or one for each. Likewise H is one matrix, or each point's
+    below the last. U'U is the Hessian of the free variables `order[:m]` with `ridge[:m]` on its diagonal. Returns their
+    final number, or -1 on failure, and how many points are solved. It stops early when more than `most` need a new
+    factor.
 
     Every knot stops a step. A column that depends on the free ones gets a tiny pivot: the next step then runs along
     the null direction until another variable leaves.
@@ -71,10 +73,12 @@ def active_set(
     first = d - d
     slope, seen, pull, work, wish = np.empty(d), np.empty(d), np.empty(d), np.empty(d), np.empty(d)
     piece = np.empty(d, np.int64)
-    for j in range(d):
-        slope[j], seen[j] = gradient[j], centre[j]
     for point in range(len(terms)):
-        stale = False
+        top = point * d if len(H) > d else first
+        if point < len(centres):
+            for j in range(d):
+                slope[j], seen[j] = gradients[point, j], centres[point, j]
+        stale = top > 0
         for i in range(m):
             j = order[i]
             bend = terms[point, 1, j, min(pieces_at(edges, j, x[j])[1], pieces - 1)]
@@ -87,7 +91,7 @@ def active_set(
         for attempt in range(200 + 20 * d * pieces):
             for j in range(d):
                 if x[j] != seen[j]:
-                    add_row(slope, x[j] - seen[j], H, j, first, d)
+                    add_row(slope, x[j] - seen[j], H, top + j, first, d)
                     seen[j] = x[j]
 
             # How strongly, in units of its allowance, each variable wishes to move, and into which piece.
@@ -122,9 +126,9 @@ def active_set(
                 for j in range(d):
                     if wish[j] > 1 and wish[j] >= (outside if attempt > 100 + d else 0.5 * outside):
                         for i in range(m):
-                            work[i] = H[j, order[i]]
+                            work[i] = H[top + j, order[i]]
                         _forward(U, m, work)
-                        pivot = diagonal = H[j, j] + terms[point, 1, j, piece[j]]
+                        pivot = diagonal = H[top + j, j] + terms[point, 1, j, piece[j]]
                         for i in range(m):
                             pivot -= work[i] ** 2
                             U[i, m] = work[i]

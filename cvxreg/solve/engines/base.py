@@ -87,7 +87,7 @@ class Engine(ABC):
         self.x = z[-1]
         strengths, duals = points.strengths(part.multipliers), None
         found = balance(form, z, form.lift(evaluation.gradients), strengths)
-        if regularizer.constraints:
+        if self.problem.shows_duals:
             each = zip(z, strengths, found.entry_duals, *found.duals, strict=True)
             duals = objects([regularizer.duals_of_form(a, b, c, rest) for a, b, c, *rest in each])
         return replace(part, coefs=form.coefs(z), variables=z, constraint_duals=duals), form.coefs(

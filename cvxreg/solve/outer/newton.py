@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from math import log
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -76,7 +75,7 @@ class Newton(Method):
         super().__init__(problem, engine, tol)
         objective = problem.objective
         self.solved: list[Solved] = []
-        self.start = engine.form.coefs(engine.x.copy()), objective.start
+        self.start = problem.near or (engine.form.coefs(engine.x.copy()), objective.start)
         self.careful = False
         self.curvature: Curvature | None = None
         self.wasted = 0.0
@@ -138,13 +137,16 @@ class Newton(Method):
         return State(coef, intercept, imagined, self.curvature)
 
     def solve(self, points: Points) -> Solution:
-        candidates, evaluations = zip(*(self._attempt(points.one(i)) for i in range(len(points))), strict=True)
-        candidate, evaluation = Candidate.join(list(candidates)), Evaluation.join(list(evaluations))
+        candidate, evaluation = self._attempts(points)
         solution = certify(self.problem, points, candidate, evaluation, self.curvature, self.tol)
         if solution.passed.all():
             return solution
         self.demand = max(self.demand / 4, 1e-4)
         return Solution.join([self._refine(solution.one(place), points.one(place)) for place in range(len(points))])
+
+    def _attempts(self, points: Points) -> tuple[Candidate, Evaluation]:
+        candidates, evaluations = zip(*(self._attempt(points.one(i)) for i in range(len(points))), strict=True)
+        return Candidate.join(list(candidates)), Evaluation.join(list(evaluations))
 
     def _attempt(self, point: Points) -> tuple[Candidate, Evaluation]:
         """Once ordinary steps have failed, all further ones are careful."""
@@ -173,7 +175,7 @@ class Newton(Method):
     @np.errstate(over="ignore", invalid="ignore")  # a step may overshoot, and the line search then shortens it
     def _solve(self, point: Points, tol: float) -> tuple[Candidate, Evaluation]:
         objective, tol, width = self.objective, tol * self.demand * 8, self.objective.predictor.width
-        where = log(point.lams[0] + TINY) + float(point.budgets.sum())
+        where = float(positions(point)[0])
         state, last, drift = self._first_state(where), Advance(1e-3 if self.solved else 1.0), np.inf
         for count in range(MOST_STEPS if self.engine.cheap or self.careful else MOST_STEPS // 4):
             # A Hessian that has hardly moved since it was formed is enough for a last step.
@@ -292,6 +294,11 @@ class Newton(Method):
         """Near a minimum a Newton step uses up the slope. On a tail like exp(-x) it leaves 1/e, however far out."""
         unit = self.objective.unit
         return bool(1e-20 * unit < bend < 1e-7 * unit and (_gradient(trial) - _gradient(state)) @ step < 0.8 * bend)
+
+
+def positions(points: Points) -> Array:
+    """Where the points lie along a path."""
+    return np.log(points.lams + TINY) + points.budgets.sum(1)
 
 
 def _gradient(state: State) -> Array:
