@@ -100,7 +100,8 @@ def information_criteria(
     df, width = count_freedom(result, dataset), size // dataset.columns.count
     # The weights of proportions are trials, which belong to a row's likelihood. Any others are scaled to sum to n.
     unit = 1.0 if dataset.proportions else weight / n
-    total = np.array([fit.loss_value for fit in fits]) / (loss.factor * loss.row_weight(weight) * unit)
+    losses = result.loss_values if isinstance(result, Path) else np.array([result.loss_value])
+    total = losses / (loss.factor * loss.row_weight(weight) * unit)
     notes = [f"The weights are counts, so n is {n:.10g}."] * (n != result.context.n_rows)
     judged = ~np.isnan(df)
     if dispersed and noise_variance is None:

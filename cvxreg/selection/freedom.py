@@ -6,6 +6,7 @@ results of Zou, Hastie and Tibshirani (lasso), Tibshirani and Taylor (generalize
 and Kato (constraints). For a piecewise-linear loss it is the rank of the interpolated rows (Li and Zhu).
 """
 
+from contextlib import suppress
 from math import prod
 from operator import methodcaller
 from typing import Any
@@ -21,6 +22,7 @@ from cvxreg.results import Fit, Path
 from cvxreg.selection.placement import needs_response, nullity, plainly_scaled
 from cvxreg.selection.ridge import quadratic_forms, spectra
 from cvxreg.selection.sensitivity import moves_of, sensitivities
+from cvxreg.selection.supports import Dependent, Supports
 from cvxreg.solve.problem import regularizer_of
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
@@ -78,6 +80,9 @@ def intercept_count(fit: Fit) -> int:
 
 def count_freedom(result: Fit | Path, data: Dataset) -> Array:
     """The degrees of freedom at each point."""
+    if (supports := Supports.of(result, data)) is not None and quadratic_forms(result.model, data) is None:
+        with suppress(Dependent):
+            return np.maximum(supports.divergences() - result.model.intercept, 0.0)
     fits = list(result) if isinstance(result, Path) else [result]
     fits, data = plainly_scaled(fits, data)
     model, rows = fits[0].model, data.rows.transform(methodcaller("weighted_only"))

@@ -50,15 +50,21 @@ class Hinges:
         return int(self.kinked.sum())
 
     def sizes(self, u: Array, noise: Array) -> tuple[Array, Array]:
-        """The distance from each kink, and the slope on that side."""
-        r = u[:, None] - self.knots
-        r *= np.abs(r) > noise[:, None]
-        return np.abs(r)[self.kinked], np.where(r < 0, -self.below, self.above)[self.kinked]
+        """The distance from each kink, and the slope on that side, at one point or at several."""
+        r = u[..., None] - self.knots
+        r *= np.abs(r) > noise[..., None]
+        return np.abs(r)[..., self.kinked], np.where(r < 0, -self.below, self.above)[..., self.kinked]
 
     def _spread(self, multiples: Any) -> Array:
-        spread = np.zeros(self.kinked.shape)
-        spread[self.kinked] = multiples
+        spread = np.zeros((*np.shape(multiples)[:-1], *self.kinked.shape))
+        spread[..., self.kinked] = multiples
         return spread
+
+    def slopes_on(self, edges: Array, multiples: Array) -> Array:
+        """For each row of multiples, the hinges' slopes between these edges, which include their knots."""
+        beyond = edges[:, None, :-1] >= self.knots[..., None]
+        slopes = np.where(beyond, self.above[..., None], self.below[..., None])
+        return (self._spread(multiples)[..., None] * slopes).sum(2)
 
     def _pieces(self, multiples: Any) -> Array:
         """The terms of a table that holds the hinges alone."""

@@ -14,7 +14,6 @@ from cvxreg.model import Model
 from cvxreg.selection.counted import Counted, with_single_outcomes
 from cvxreg.selection.folds import fit_subset
 from cvxreg.selection.one_step import LEAST_ROOM, REFUSAL, predictions_without
-from cvxreg.selection.placement import plainly_scaled
 from cvxreg.selection.results import CrossValidation
 from cvxreg.selection.ridge import Spectrum, quadratic_forms, spectra
 from cvxreg.selection.sample import RawSample, Sample, observe
@@ -79,8 +78,7 @@ class _OneRow:
         weight, out = block.weight_or_ones, np.ones(block.X.n) if self.counted else block.weight_or_ones
         if forms is None:
             self.approximate = True
-            fits, seen = plainly_scaled(list(path or model.path(data, **options)), data)
-            etas = np.array(list(predictions_without(fits, seen, seen.rows.collect(PURPOSE).weighted_only(), out)))
+            etas = predictions_without(path or model.path(data, **options), data, out)
             _refit_lone_rows(model, replace(data, rows=block), options, out, etas)
         else:
             model = model if data.intercept else model.replace(intercept=False)
@@ -93,7 +91,7 @@ class _OneRow:
         assert scoring.per_row is not None
         per_row, least = scoring.per_row(block.y), 0.0 if scoring.least is None else scoring.least(block.y)
         with np.errstate(all="ignore"):
-            scores = np.array([scoring.finish(per_row(eta) - least) for eta in etas])
+            scores = scoring.finish(per_row(etas) - least)
         scores[_unknown(etas) | np.isnan(scores)] = np.inf
         if np.isinf(scores).any(1).all() and path is not None:
             raise InputError(REFUSAL.format("at every point it comes too near to interpolating the rows"))
@@ -106,7 +104,7 @@ class _OneRow:
 
 def _unknown(etas: Array) -> Array:
     """For each point and row, whether it lacks a prediction."""
-    return np.isnan(etas.reshape(*etas.shape[:2], -1).sum(2))
+    return np.isnan(etas if etas.ndim == 2 else etas.sum(2))
 
 
 def _refit_lone_rows(model: Model, data: Dataset, options: dict[str, Any], out: Array, etas: Array) -> None:

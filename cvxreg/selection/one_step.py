@@ -1,6 +1,7 @@
 """Each row's prediction without it, by one Newton step on the fit's face (Rahnama Rad and Maleki, 2020)."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +14,10 @@ from cvxreg.data.design import Dense, Design
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
 from cvxreg.forms.loss import SMOOTH
-from cvxreg.results import Fit
+from cvxreg.results import Fit, Path
+from cvxreg.selection.placement import plainly_scaled
 from cvxreg.selection.sensitivity import Moves, Sensitivity, cross_products, moves_of, read_rows, sensitivities
+from cvxreg.selection.supports import Dependent, Supports
 from cvxreg.support.arrays import Array
 
 REFUSAL = "leave_one_out cannot take this model: {}. Use cross_validate, whose cv may be the number of rows."
@@ -25,11 +28,46 @@ MOST_LEVERAGE = 2 / 3
 CHUNK_ENTRIES = 1 << 21
 
 
-def predictions_without(fits: Sequence[Fit], data: Dataset, block: Block, out: Array) -> Iterator[Array]:
+def predictions_without(path: Path, data: Dataset, out: Array) -> Array:
     """For each fit, each row's linear predictor once `out` of its weight is gone; or NaN where no step can tell.
 
-    `block` holds the rows of positive weight. The loss is a mean, so the penalty also gains on it by the row's share.
+    That is for the rows of positive weight.
     """
+    if (supports := Supports.of(path, data)) is not None:
+        with suppress(Dependent):
+            return _on_supports(supports, out)
+    fits, data = plainly_scaled(list(path), data)
+    return np.array(list(_fit_by_fit(fits, data, data.rows.collect("").weighted_only(), out)))
+
+
+def _on_supports(supports: Supports, out: Array) -> Array:
+    block, done = supports.block, 0
+    result, selects = np.empty((len(supports.path), block.X.n)), supports.free[:, 1:].sum(1) < block.X.p
+    for etas, first, second, reach, drift in supports.leverages():
+        some, done = slice(done, done + len(etas)), done + len(etas)
+        derivatives = first[..., None], second[..., None, None]
+        moves = _moves(
+            block, out, supports.factor, *derivatives, reach[..., None, None], drift[..., None], selects[some]
+        )
+        np.add(etas, moves[..., 0], out=result[some])
+    return result
+
+
+def _moves(
+    block: Block, out: Array, factor: float, first: Array, second: Array, reach: Array, drift: Array, selects: Array
+) -> Array:
+    """The change in each point's predictions, (L, n, K). The loss is a mean, so the penalty also gains on it."""
+    width = first.shape[2]
+    times, reach = np.multiply if width == 1 else np.matmul, reach * (factor * out)[:, None, None]
+    pull, taken = times(reach, first[..., None])[..., 0], times(reach, second)
+    pull -= drift * (out / block.total_weight)[:, None]
+    if block.X.n <= block.X.p:
+        leverage = np.einsum("likk,i->l", taken, block.weight_or_ones / out) / first[0].size
+        pull[selects & (leverage > MOST_LEVERAGE)] = np.nan
+    return _solved(np.subtract(np.eye(width), taken, out=taken), pull)
+
+
+def _fit_by_fit(fits: Sequence[Fit], data: Dataset, block: Block, out: Array) -> Iterator[Array]:
     loss = fits[0].model.loss
     if loss.compares_rows or (known := read_rows(loss, block.y, REFUSAL)).kind != SMOOTH:
         raise InputError(REFUSAL.format(f"{loss!r} is not a smooth function of each row's prediction"))
@@ -50,14 +88,11 @@ def predictions_without(fits: Sequence[Fit], data: Dataset, block: Block, out: A
         else:
             yield np.full(eta.shape, np.nan)
             continue
-        first = first.reshape(n, -1) * factor
-        reach, drift = leverages.of(X, found, block.weigh(first))
-        pull = np.einsum("ikm,im->ik", reach, first * out[:, None]) - drift * (out / block.total_weight)[:, None]
-        room = np.eye(first.shape[1]) - (factor * out)[:, None, None] * reach @ _matrices(second, first.shape[1])
+        first = first.reshape(n, -1)
+        each = first, _matrices(second, first.shape[1]), *leverages.of(X, found, block.weigh(first) * factor)
         selects = own is not None and own.basis.shape[1] - own.rows.shape[0] < fit.coef.size
-        leverage = np.einsum("ikk,i->", np.eye(first.shape[1]) - room, block.weight_or_ones / out) / eta.size
-        erratic = selects and n <= block.X.p and leverage > MOST_LEVERAGE
-        yield eta + (np.nan if erratic else _solved(room, pull).reshape(eta.shape))
+        first, second, reach, drift = (part[None] for part in each)
+        yield eta + _moves(block, out, factor, first, second, reach, drift, np.array([selects])).reshape(eta.shape)
 
 
 def _matrices(second: Any, width: int) -> Array:
@@ -68,10 +103,11 @@ def _matrices(second: Any, width: int) -> Array:
 
 
 def _solved(room: Array, pull: Array) -> Array:
-    if room.shape[1] == 1:
-        return pull / np.where(room[:, 0] > LEAST_ROOM, room[:, 0], np.nan)
+    if room.shape[-1] == 1:
+        room[room <= LEAST_ROOM] = np.nan
+        return np.divide(pull, room[..., 0], out=pull)
     alone = np.linalg.det(room) <= LEAST_ROOM
-    room[alone], pull[alone] = np.eye(room.shape[1]), np.nan
+    room[alone], pull[alone] = np.eye(room.shape[-1]), np.nan
     return np.linalg.solve(room, pull[..., None])[..., 0]
 
 

@@ -15,6 +15,7 @@ from cvxreg.errors import InputError
 from cvxreg.forms.atoms import Nuclear
 from cvxreg.forms.atoms.given import Given
 from cvxreg.forms.atoms.nuclear import MOST_ROTATED
+from cvxreg.forms.atoms.table import nearest
 from cvxreg.forms.face import Face
 from cvxreg.forms.form import Form
 from cvxreg.forms.loss import SMOOTH
@@ -55,6 +56,13 @@ def require_known_face(form: Form, refusal: str) -> None:
 def needs_response(form: Form) -> bool:
     """Whether the coefficients alone do not show the face. A nuclear norm's is bent by the loss's gradient."""
     return form.width != form.size or not form.is_anchored or any(isinstance(t.atom, Nuclear) for t in form.others)
+
+
+def held_entries(form: Form, z: Array, strengths: Array) -> tuple[Array, Array]:
+    """At each point, which variables stand at a kink of the entrywise table, and its curvature at the others."""
+    table = form.entrywise
+    bends = nearest(table.edges, table.terms, strengths, z, 0 * z, ROUNDING * np.abs(z))[1]
+    return bends == np.inf, np.where(bends == np.inf, 0.0, bends)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -25,31 +25,36 @@ from cvxreg.solve.plan import READING_SOLVERS
 from cvxreg.solve.run import points_at
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import brief
+from cvxreg.support.arrays import Array
 from cvxreg.support.progress import Progress
 
 SETTINGS: tuple[str, ...] = ("solver", "tol")
 REMEMBERED = 10
 """For how many further fits a column that was in use starts in the working set."""
 
-Solver = Callable[[Model], Fit]
 
+class Solver:
+    """Fits variants of a model, with other penalties and constraints, from one set-up of the data."""
 
-def solver_for(model: Any, data: Dataset, settings: dict[str, Any]) -> Solver:
-    """What fits variants of a model, with other penalties and constraints, from one set-up of the data."""
-    solver = settings.get("solver", "auto")
-    if orders_curves(model.constraints, data) or with_budget(model, data)[0] is not model:
-        return lambda variant: variant.fit(data, **settings)
-    problem = set_up(model, data, many=True, reads=solver in READING_SOLVERS)
-    used = np.zeros(data.columns.count, int)
+    def __init__(self, model: Any, data: Dataset, settings: dict[str, Any]) -> None:
+        self.data, self.settings, self.used = data, settings, np.zeros(data.columns.count, int)
+        self.solver, self.tol = settings.get("solver", "auto"), settings.get("tol")
+        restated = orders_curves(model.constraints, data) or with_budget(model, data)[0] is not model
+        self.problem = None if restated else set_up(model, data, many=True, reads=self.solver in READING_SOLVERS)
 
-    def fit(variant: Model) -> Fit:
+    def __call__(self, variant: Model, near: Fit) -> Fit:
+        """The variant's fit, found from one that is near it."""
+        if self.problem is None:
+            return variant.fit(self.data, **self.settings)
+        used = self.used
         used[used > 0] -= 1
-        changed = replace(problem.with_model(variant), likely=np.flatnonzero(used))
-        found = solve_path(changed, points_at(changed, np.array([variant.lam])), None, solver, settings.get("tol"))[0]
+        used[near.coef.reshape(len(used), -1).any(1)] = REMEMBERED
+        thetas, intercepts = self.problem.scaling.to_solver(near.coef[None], np.array([near.intercept]))
+        start = thetas[0], intercepts[0] * variant.centres
+        changed = replace(self.problem.with_model(variant), likely=np.flatnonzero(used), near=start)
+        found = solve_path(changed, points_at(changed, np.array([variant.lam])), None, self.solver, self.tol)[0]
         used[found.coef.reshape(len(used), -1).any(1)] = REMEMBERED
         return found
-
-    return fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,18 +148,17 @@ class PointwiseRefit(Refit):
         """An automatic grid ends where the refit first has no minimum, as when it separates the classes."""
         first, fits = self.model.path(data, **options), {}
         settings = {name: value for name, value in options.items() if name in SETTINGS}
-        refit = self._refitter(first, data, solver_for(first.model, data, settings), settings.get("tol") or 0.0)
+        order = np.argsort(-first.lams)
+        refits = self._refits(first, order, data, Solver(first.model, data, settings))
         with Progress(len(first), self.name) as progress:
-            for place in np.argsort(-first.lams):
-                start = first[place]
-                note = f"The last convex fit of {self.replace(lam=start.lam)!r}."
+            for place in order:
                 try:
-                    fits[place] = replace(refit(start), design_rank=None, notes=(note,))
+                    fits[place] = next(refits)
                 except UnboundedError as error:
                     if options.get("lams") is None and fits:
                         break
                     raise Unfinished(
-                        f"At lam={start.lam:g}, {self.name} leaves the selected columns unpenalized. {error} "
+                        f"At lam={first.lams[place]:g}, {self.name} leaves the selected columns unpenalized. {error} "
                         "A larger lambda, or a term such as Fixed(1e-3 * L2Squared()), avoids this.",
                         first.lams[sorted(fits)],
                     ) from error
@@ -163,8 +167,8 @@ class PointwiseRefit(Refit):
         return RefitPath.of(first, places, [fits[place] for place in places], repr(self))
 
     @abstractmethod
-    def _refitter(self, first: Path, data: Dataset, solve: Solver, tol: float) -> Callable[[Fit], Fit]:
-        """What turns a point of the model's own path into the refit there."""
+    def _refits(self, first: Path, order: Array, data: Dataset, solve: Solver) -> Iterator[Fit]:
+        """The refits at these places of the model's own path."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -190,7 +194,9 @@ class RefitPath(Path):
         return cls(**vars(first) | fields)
 
     def __getitem__(self, index: int) -> Fit:
-        return replace(self.fits[index], pending=None, refit=self.refit.replace(lam=self.strengths[index]))
+        refit = self.refit.replace(lam=float(self.strengths[index]))
+        notes = (f"The last convex fit of {refit!r}.",)
+        return replace(self.fits[index], pending=None, refit=refit, design_rank=None, notes=notes)
 
     def summary(self) -> Table:
         return replace(super().summary(), title=f"Path of {self.title}")

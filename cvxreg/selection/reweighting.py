@@ -1,7 +1,7 @@
 """Adaptive weights, and the SCAD and MCP penalties as sequences of weighted convex fits."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -20,7 +20,9 @@ from cvxreg.selection.holding import holding
 from cvxreg.selection.kinks import Kinked
 from cvxreg.selection.placement import Placement, units_of
 from cvxreg.selection.refit import PointwiseRefit, Refit, Solver
+from cvxreg.selection.tilted import Tilted, Weighted
 from cvxreg.selection.validation import cross_validate
+from cvxreg.solve.records import objects
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import number, numbers
 from cvxreg.support.arrays import Array, quotient
@@ -112,42 +114,81 @@ class Concave(PointwiseRefit):
     def _value(self, ratio: Array) -> Array:
         """The penalty at lambda = 1."""
 
-    def _refitter(self, first: Path, data: Dataset, solve: Solver, tol: float) -> Callable[[Fit], Fit]:
-        return partial(self._settle, Kinked.of(first.model, data), units_of(first.context, data.shape), solve, tol)
+    def _refits(self, first: Path, order: Array, data: Dataset, solve: Solver) -> Iterator[Fit]:
+        kinked, settled = Kinked.of(first.model, data), max(SETTLED, solve.tol or 0.0)
+        alone = partial(self._alone, kinked, units_of(first.context, data.shape), solve, settled)
+        together = Tilted.of(solve, kinked, first)
+        if not together:
+            yield from (alone(first[place]) for place in order)
+            return
+        for places in np.split(order, range(together.batch, len(order), together.batch)):
+            lams = first.lams[places]
+            numbers, used, done = self._settle(lams, together.start(first, places), together.solve, settled)
+            path, passed = together.checked(lams, used, numbers)
+            for index, place in enumerate(places):
+                if done[index] and passed[index]:
+                    fit = path[index]
+                    yield replace(fit, model=_with_moving(fit.model, kinked.times(used[index])))
+                else:
+                    yield alone(first[place])
 
-    def _settle(self, kinked: Kinked, units: Array, solve: Solver, tol: float, start: Fit) -> Fit:
-        """Iterate to a fixed point of the multiples. Anderson's step is kept whenever it lowers the objective."""
+    def _alone(self, kinked: Kinked, units: Array, solve: Solver, settled: float, start: Fit) -> Fit:
+        """The refit at one lambda, by whichever routes its convex fits take."""
 
-        def judge(fit: Fit, used: Any) -> tuple[Array, float]:
-            """The multiples that this fit calls for, and its nonconvex objective."""
+        def weighted(fit: Fit) -> Weighted:
             sizes, weights = kinked.sizes(Placement.of_coef(kinked.form, fit.coef, units, fit.context.column_deviation))
-            levels = start.lam * weights
-            ratio = quotient(sizes, levels)
-            return self._slope(ratio), fit.objective + levels**2 @ (self._value(ratio) - used * ratio)
+            return Weighted(objects([fit]), np.array([fit.objective]), sizes[None], weights[None])
 
-        history: list[tuple[Array, Array]] = []
-        fit, used = start, np.ones(kinked.count)
-        wanted, objective = judge(fit, used)
+        def solved(lams: Array, multiples: Array, near: Array) -> Weighted:
+            return weighted(solve(_with_moving(start.model, kinked.times(multiples[0])), near[0]))
+
+        fits, _, done = self._settle(np.array([start.lam]), weighted(start), solved, settled)
+        if not done[0]:
+            raise SolverError(f"The {self.name} weights did not settle at lam={start.lam:g}. Use a larger gamma.")
+        return fits[0]
+
+    def _judge(self, lams: Array, found: Weighted, used: Array) -> tuple[Array, Array]:
+        """The multiples that these fits call for, and their nonconvex objectives."""
+        levels = lams[:, None] * found.weights
+        ratio = quotient(found.sizes, levels)
+        return self._slope(ratio), found.objectives + np.vecdot(levels**2, self._value(ratio) - used * ratio)
+
+    def _settle(
+        self, lams: Array, start: Weighted, solve: Callable[[Array, Array, Array], Weighted], settled: float
+    ) -> tuple[Array, Array, Array]:
+        """The fits at a fixed point of the multiples, those multiples, and where one was reached.
+
+        Anderson's step is kept whenever it lowers the objective.
+        """
+        fits, used = start.fits, np.ones(start.sizes.shape)
+        wanted, objectives = self._judge(lams, start, used)
+        history = np.empty((2, len(lams), MEMORY + 1, len(used[0])))
+        plain, lost = np.ones(len(lams), bool), np.zeros(len(lams), bool)
         for _ in range(MOST_STEPS):
-            if np.abs(wanted - used).max() <= max(SETTLED, tol):
-                return fit
-            history = [*history[-MEMORY:], (wanted, wanted - used)]
-            trial = _extrapolate(history)
-            found = solve(_with_moving(start.model, kinked.times(trial)))
-            calls_for, reached = judge(found, trial)
-            if len(history) > 1 and reached > objective + 1e-14 * abs(objective):
-                history = []
-            else:
-                fit, used, wanted, objective = found, trial, calls_for, reached
-        raise SolverError(f"The {self.name} weights did not settle at lam={start.lam:g}. Use a larger gamma.")
+            done = np.abs(wanted - used).max(1) <= settled
+            if not len(some := np.flatnonzero(~done & ~lost)):
+                break
+            newest = np.array([wanted[some], (wanted - used)[some]])[:, :, None]
+            recent = np.concatenate([history[:, some, 1:], newest], 2)
+            history[:, some] = recent = np.where(plain[some, None, None], newest, recent)
+            trial = _extrapolate(*recent)
+            found = solve(lams[some], trial, fits[some])
+            calls_for, reached = self._judge(lams[some], found, trial)
+            lost[some] = np.isnan(reached)
+            kept = ~lost[some] & (plain[some] | (reached <= objectives[some] + 1e-14 * np.abs(objectives[some])))
+            plain[some] = ~kept
+            for whole, part in ((fits, found.fits), (used, trial), (wanted, calls_for), (objectives, reached)):
+                whole[some[kept]] = part[kept]
+        return fits, used, done
 
 
-def _extrapolate(history: list[tuple[Array, Array]]) -> Array:
-    """Anderson's step from the recent multiples and their changes; from one alone, the plain step."""
-    wanted, changes = map(np.array, zip(*history, strict=True))
-    mix = np.linalg.lstsq(np.diff(changes, axis=0).T, changes[-1], rcond=1e-10)[0]
-    inside = (wanted[-1] > 0) & (wanted[-1] < 1)
-    return np.where(inside, (wanted[-1] - mix @ np.diff(wanted, axis=0)).clip(0, 1), wanted[-1])
+def _extrapolate(wanted: Array, changes: Array) -> Array:
+    """Anderson's step from each point's recent multiples and their changes. Where all are alike, the plain step."""
+    last, live = wanted[:, -1], changes.any((0, 1))
+    if not (differences := np.diff(changes[..., live], axis=1)).any():
+        return last
+    mix = changes[:, -1:, live] @ np.linalg.pinv(differences, 1e-10)
+    return np.where((last > 0) & (last < 1), (last - (mix @ np.diff(wanted, axis=1))[:, 0]).clip(0, 1), last)
 
 
 class Scad(Concave):
