@@ -199,17 +199,18 @@ def test_sparse_rows_are_never_made_dense():
     np.testing.assert_allclose(fit.coef, model.fit(X.toarray(), y).coef, atol=1e-9)
 
 
-@pytest.mark.parametrize(("tau", "others", "intercept"), [(0.5, 3, True), (0.3, 3, True), (0.5, 0, False)])
-def test_a_panel_with_a_dummy_for_each_group(tau, others, intercept):
-    rng, group = np.random.default_rng(0), np.arange(2400) // 8
+@pytest.mark.parametrize(
+    ("tau", "others", "intercept", "seed"),
+    [(0.5, 3, True, 0), (0.5, 3, True, 1), (0.5, 3, True, 10), (0.3, 3, True, 0), (0.5, 0, False, 0)],
+)
+def test_a_panel_with_a_dummy_for_each_group(tau, others, intercept, seed):
+    rng, group = np.random.default_rng(seed), np.arange(2400) // 8
     X = np.column_stack([rng.standard_normal((2400, others)), np.eye(300)[group]])
     y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(2400)
     fit = cr.quantile(tau, intercept=intercept).fit(sp.csr_array(X), y)
     assert fit.objective == pytest.approx(least_check_loss(X, y, tau), rel=1e-9)
-    # With tied medians and other columns, rounding decides whether a vertex is found or the cone solver takes over.
-    if tau != 0.5 or not others:
-        assert fit.route == "interior point"
-        assert np.count_nonzero(np.abs(y - fit.predict(X)) < 1e-10) >= 300 + others
+    assert fit.route == "interior point"
+    assert np.count_nonzero(np.abs(y - fit.predict(X)) < 1e-10) >= 300 + others
 
 
 @pytest.mark.parametrize("n", [60, 800])

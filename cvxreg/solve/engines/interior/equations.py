@@ -54,8 +54,9 @@ def _eliminating(matrix: Array, apart: Array) -> Solver | None:
     diagonal, rest = matrix.diagonal()[apart], matrix[~apart]
     shares = rest[:, apart] / diagonal
     reduced = rest[:, ~apart] - shares @ rest[:, apart].T
-    reduced.flat[:: len(reduced) + 1] += ROUNDING * matrix.diagonal()[~apart]
-    if (inner := cholesky_solver(reduced) if len(reduced) else np.asarray) is None:
+    sizes = matrix.diagonal()[~apart]  # a column that the others span, as dummies do the intercept's, leaves rounding
+    reduced.flat[:: len(reduced) + 1] += ROUNDING * sizes
+    if (inner := cholesky_solver(reduced, sizes) if len(reduced) else np.asarray) is None:
         return None
 
     def solve(rhs: Array) -> Array:
@@ -82,12 +83,12 @@ def _gram_of(X: Design, loose: int) -> Callable[[Array], Array]:
     return lambda weights: rest.gram(weights[others]) + np.diag(sum_by(column, squares * weights[single], X.p))
 
 
-def cholesky_solver(matrix: Array) -> Solver | None:
-    """For a semidefinite matrix, whose diagonal is raised in place as little as will do."""
+def cholesky_solver(matrix: Array, sizes: Array | float = 0.0) -> Solver | None:
+    """For a semidefinite matrix, whose diagonal is raised in place by as small a share of it or `sizes` as will do."""
     diagonal = matrix.diagonal().copy()
     diagonal[diagonal == 0] = diagonal.max() or 1.0
     for shift in (1e-15, 1e-13, 1e-10, 1e-7):
-        matrix.flat[:: len(matrix) + 1] = diagonal * (1 + shift)
+        matrix.flat[:: len(matrix) + 1] = diagonal + shift * np.maximum(diagonal, sizes)
         root = cholesky(matrix)
         if root is not None:
             return lambda rhs: lapack.dpotrs(root, rhs)[0]

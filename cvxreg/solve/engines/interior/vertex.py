@@ -5,50 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import lapack
 
 from cvxreg.data.design import Design
+from cvxreg.solve.engines.interior.active_kinks import ActiveKinks
 from cvxreg.solve.engines.interior.equations import disjoint_columns
 from cvxreg.solve.engines.interior.mehrotra import Guess, guesses
-from cvxreg.solve.engines.interior.pieces import Subproblem, design_of
+from cvxreg.solve.engines.interior.pieces import Subproblem
 from cvxreg.support.arrays import Array
-from cvxreg.support.memory import require_memory
-from cvxreg.support.threads import one_thread
 from cvxreg.support.tolerances import EPS, RANK_TOLERANCE, SOLVE_ROUNDING, TINY
 
 MOST_FINISHES = 10
-
-
-class ActiveKinks:
-    """Some kinks, factored to give the face on which their residuals are 0."""
-
-    def __init__(self, pieces: Subproblem, active: Array) -> None:
-        A, size = pieces.kinks.A, len(pieces.linear)
-        rows = np.flatnonzero(active)
-        require_memory(32.0 * size * (len(rows) + size), "The tied rows")
-        matrix = design_of(A[rows]).dense()
-        with one_thread():
-            packed, order, scales, _, _ = lapack.dgeqp3(matrix.T if len(rows) else np.zeros((size, 1)))
-        pivots = np.abs(packed.diagonal())
-        rank = int((pivots > RANK_TOLERANCE * pivots[0]).sum())
-        square = np.zeros((size, size), order="F")
-        square[:, : len(scales)] = packed[:, : len(scales)]
-        with one_thread():
-            basis = lapack.dorgqr(square, scales, lwork=64 * size)[0]
-        self.rows, self.matrix = rows[order[:rank] - 1], matrix[order[:rank] - 1]
-        """Independent kinks that define the face."""
-        self.knot, self.triangle = pieces.kinks.knot[self.rows], np.asfortranarray(packed[:rank, :rank])
-        self.across, self.along = basis[:, :rank], basis[:, rank:]
-
-    def project(self, z: Array) -> Array:
-        """The nearest point of the face, refined once."""
-        for _ in range(2 if len(self.rows) else 0):
-            z = z + self.across @ lapack.dtrtrs(self.triangle, self.knot - self.matrix @ z, trans=1)[0]
-        return z
-
-    def slopes_for(self, force: Array) -> Array:
-        """The slopes of the defining kinks that produce this gradient, as far as they can."""
-        return lapack.dtrtrs(self.triangle, force @ self.across)[0] if len(self.rows) else np.zeros(0)
 
 
 def candidates(pieces: Subproblem, start: Array, loose: int, cap: float) -> Iterator[tuple[Array, Array]]:
