@@ -25,9 +25,12 @@ cr.lasso(0.1).fit(X, X[:, 0] + rng.standard_normal(100))
 
 
 def rows(threads: int) -> list[Row]:
-    with TemporaryDirectory() as numba_cache:
-        env = environment(threads) | {"NUMBA_CACHE_DIR": numba_cache}
+    with TemporaryDirectory() as bytecode, TemporaryDirectory() as numba_cache:
+        # pip compiles every module when it installs. One run does so here, even if the environment forbids it.
+        env = environment(threads) | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
         try:
+            _seconds(_FIT, env | {"NUMBA_CACHE_DIR": bytecode}, repeats=1)
+            env["NUMBA_CACHE_DIR"] = numba_cache
             cvxpy, cvxreg = (_seconds(f"import {package}", env) for package in ("cvxpy", "cvxreg"))
             first, later = _seconds(_FIT, env, repeats=1), _seconds(_FIT, env)
         except subprocess.CalledProcessError:

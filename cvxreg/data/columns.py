@@ -33,6 +33,8 @@ class Columns:
     """The columns that smooth terms turned into these."""
     index: Any = field(default=None, compare=False)
     """The index of a signal that came from pandas."""
+    responses: tuple[Hashable, ...] | None = field(default=None, compare=False)
+    """The names of y's columns, if it had any."""
 
     def hulls(self) -> list[Any]:
         """A `Hull` for each set of columns that are smooth functions of the same raw data."""

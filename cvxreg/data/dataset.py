@@ -92,7 +92,7 @@ def prepare(
         return chunked.prepare(loss, X, y, sample_weight, offset)
     inputs.require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
     design: Design
-    levels, y = inputs.levels(y), loss.as_numbers(y)
+    responses, levels, y = getattr(y, "columns", None), inputs.levels(y), loss.as_numbers(y)
     if X is None:
         index = y.index if hasattr(y, "iloc") else None
         y, sample_weight = without_gaps(y, sample_weight, loss.classifies)
@@ -100,6 +100,8 @@ def prepare(
     else:
         design, columns = inputs.as_design(X)
         y = inputs.per_row(y, "y", design.n, labels=loss.classifies)
+    if responses is not None and y.ndim == 2:
+        columns = replace(columns, responses=tuple(responses))
     weight = None if sample_weight is None else inputs.as_weights(sample_weight, design.n)
     if weight is not None and not weight.all():
         if not weight.any():

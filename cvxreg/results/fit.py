@@ -200,6 +200,8 @@ class Fit(ReadOnlyArrays, Displayed):
         rows = list(names or (f"x{place}" for place in range(len(self.coef))))
         if self.coef.ndim == 1:
             return rows, ["coef"]
+        if self.classes is None and len(responses := self.context.columns.responses or ()) == self.coef.shape[1]:
+            return rows, list(responses)
         outputs = self.classes if self.classes is not None else self.model.loss.output_names(self.coef.shape[1])
         return rows, np.asarray(outputs).tolist()
 

@@ -61,10 +61,13 @@ def lowest_lambda(problem: Problem, lams: Array, top: Solution, end: Solution) -
 
 
 def likely_short(problem: Problem) -> bool:
-    """Whether the usual grid will probably not do: on a signal, or on tall data with many rows or unequal units."""
+    """Whether the usual grid will probably not do.
+
+    That is so on a signal, and on tall data with many rows, unequal units, or classes that may nearly separate.
+    """
     count, scale = problem.moments.count, problem.objective.column_scale
-    tall = count > 2 * len(scale)
-    return problem.data.is_signal or (tall and bool(count * (scale.max() / scale.min()) ** 2 > MANY_ROWS))
+    fine = problem.model.loss.classifies or bool(count * (scale.max() / scale.min()) ** 2 > MANY_ROWS)
+    return problem.data.is_signal or (count > 2 * len(scale) and fine)
 
 
 def fit_at(problem: Problem, lam: float, start: float | None = None) -> Solution:

@@ -84,6 +84,19 @@ def test_offsets_add_up_and_are_computed_for_new_rows():
     assert_allclose(np.diff(interval.fit.predict({"k": 4, "x": [0, 1]}), axis=0), 100)
 
 
+@pytest.mark.parametrize(
+    ("left", "names"),
+    [("cbind(won, y)", ["won", "y"]), ("won + y", ["won", "y"]), ("cbind(pmax(won, 1), `y`)", ["pmax(won, 1)", "y"])],
+)
+def test_several_responses_keep_their_names(left, names):
+    assert cr.ols().fit(f"{left} ~ x", data=FRAME).labels()[1] == names
+    assert cr.cross_validate(cr.ridge(), f"{left} ~ x", data=FRAME, cv=3).fit.labels()[1] == names
+
+
+def test_a_frame_of_responses_keeps_its_names():
+    assert cr.ols().fit(FRAME[["x"]], FRAME[["won", "y"]]).labels()[1] == ["won", "y"]
+
+
 def test_cbind_counts_successes_and_failures():
     some = FRAME[FRAME.won + FRAME.lost > 0]
     want = sm.GLM(some[["won", "lost"]], sm.add_constant(some.x), sm.families.Binomial()).fit()

@@ -87,6 +87,17 @@ def parse(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> 
     return Parsed(tuple(term.factors[0] for term in left), terms, tuple(offsets), "1" in sides[1])
 
 
+def response_names(codes: tuple[Code, ...]) -> tuple[str, ...]:
+    """The terms on the left of ~, or the arguments of a cbind there."""
+    if len(codes) > 1 or not codes[0].source.startswith("cbind("):
+        return tuple(code.label for code in codes)
+    names, depth = [""], 0
+    for token in re.findall(f"{QUOTED}|.", codes[0].label[len("cbind(") : -1]):
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        names[-1:] = [names[-1], ""] if token == "," and not depth else [names[-1] + token]
+    return tuple(re.sub(r"^`([^`]*)`$", r"\1", name.strip()) for name in names)
+
+
 def _translated(formula: str, dotted: list[str]) -> str:
     """With R's spellings as Python's, and backticks around the names that Python would read as attributes."""
 

@@ -15,7 +15,7 @@ from cvxreg.data.formula import factors, frames, terms
 from cvxreg.data.formula.expressions import BUILT_IN, Name, evaluate, is_name, names_in
 from cvxreg.data.formula.frames import Table
 from cvxreg.data.formula.functions import INSTEAD
-from cvxreg.data.formula.parse import Code, Term, parse
+from cvxreg.data.formula.parse import Code, Term, parse, response_names
 from cvxreg.data.formula.terms import Response, Terms
 from cvxreg.errors import InputError
 from cvxreg.support.arrays import Array
@@ -58,9 +58,10 @@ def read(
     y, weight, offset = (inputs.column_or_values(value, frame, name) for name, value in given.items())
     if (y is None) == (not parsed.responses):
         raise InputError(f"Give the response once: either to the left of ~ in the formula {formula!r}, or as y.")
-    left = None
+    left, names = None, tuple(getattr(y, "columns", ())) or None
     if parsed.responses:
         y, left = _response(parsed.responses, frame, scope)
+        names = response_names(parsed.responses)
         if binary and parsed.responses[0].source.startswith("cbind("):
             y, weight = _shares(y, weight)
     if parsed.offsets:
@@ -69,7 +70,7 @@ def read(
         matrix, own, _ = _built(parsed.offsets, False, frame, scope).build()
         offset, source = matrix.sum(1), Offset(own.encode)
     right = _built(parsed.terms, intercept and parsed.intercept, frame, scope)
-    whole = replace(right.whole, encode=replace(right.encoder, response=left), offset=source)
+    whole = replace(right.whole, encode=replace(right.encoder, response=left), offset=source, responses=names)
     return replace(right, whole=whole, index=frame.index), y, weight, offset
 
 

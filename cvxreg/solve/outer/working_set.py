@@ -125,8 +125,10 @@ class WorkingSet:
 
     @property
     def _room(self) -> int:
-        """The size from which the set is pruned."""
-        return min(self.most, 8 * FIRST_SIZE + int((3 if self.form.is_separable else 1.5) * len(self.support)))
+        """The size from which the set is pruned. Norms on several outputs need a dense Hessian in all its entries."""
+        width = self.method.objective.predictor.width if self.form.others else 1
+        share = 3 if self.form.is_separable and width == 1 else 1.5
+        return min(self.most, max(8 // width, 1) * FIRST_SIZE + int(share * len(self.support)))
 
     def _grow(self, scores: Array, count: int) -> None:
         new = np.flatnonzero(scores > 0)
