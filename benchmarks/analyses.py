@@ -48,7 +48,7 @@ def on_study(name: str) -> dict[str, Analysis]:
     def by_formula(function: Callable[..., Any], *first: Any, **options: Any) -> Callable[[], Any]:
         return partial(function, *first, formula, data=data, **options)
 
-    return {
+    analyses = {
         "path": Analysis(partial(model.path, X, y), "path"),
         "fit": Analysis(partial(model.fit, X, y), "fit"),
         "formula": Analysis(by_formula(model.path), "path"),
@@ -64,6 +64,9 @@ def on_study(name: str) -> dict[str, Analysis]:
         "debias": Analysis(by_formula(cr.debias, model, columns=[0]), "fit"),
         "estimator": Analysis(lambda: _search(estimator(model), columns, response, model.lam), "fit", 26),
     }
+    if isinstance(model.loss, cr.MultinomialLoss):
+        del analyses["debias"]
+    return analyses
 
 
 def _search(estimator: Any, columns: Any, response: Any, lam: float) -> Any:
@@ -127,7 +130,7 @@ def rows(patterns: list[str]) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.analyses", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'boston-*' or '*-cv'")
-    parser.add_argument("--threads", choices=["1", "all"], default="1", help="threads for BLAS (%(default)s)")
+    parser.add_argument("--threads", choices=["1", "all"], default="1", help="threads for BLAS and folds (%(default)s)")
     args = parser.parse_args()
     print("| Analysis | Time | Made of | Multiple of that |\n|---|---|---|---|")
     with threadpool_limits(1 if args.threads == "1" else None):

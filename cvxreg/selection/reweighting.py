@@ -26,6 +26,7 @@ from cvxreg.solve.records import objects
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arguments import number, numbers
 from cvxreg.support.arrays import Array, quotient
+from cvxreg.support.threads import threads_for
 
 MOST_STEPS = 1000
 SETTLED = 1e-8
@@ -71,7 +72,7 @@ class Adaptive(Refit):
                 return plain.replace(standardize=False).fit(data).coef
             try:
                 if rows > 2 * data.columns.count:
-                    return plain.fit(data).coef
+                    return plain.fit(replace(data, wants_errors=False)).coef
             except UnboundedError:
                 pass  # Separated classes have a ridge fit all the same.
             return cross_validate(plain.replace(penalty=L2Squared()), data, cv=min(5, rows), n_lams=15).fit.coef
@@ -117,14 +118,15 @@ class Concave(PointwiseRefit):
     def _refits(self, first: Path, order: Array, data: Dataset, solve: Solver) -> Iterator[Fit]:
         kinked, settled = Kinked.of(first.model, data), max(SETTLED, solve.tol or 0.0)
         alone = partial(self._alone, kinked, units_of(first.context, data.shape), solve, settled)
-        together = Tilted.of(solve, kinked, first)
-        if not together:
+        tilted = Tilted.of(solve, kinked, first)
+        if not tilted:
             yield from (alone(first[place]) for place in order)
             return
-        for places in np.split(order, range(together.batch, len(order), together.batch)):
+        for places in np.split(order, range(tilted.batch, len(order), tilted.batch)):
             lams = first.lams[places]
-            numbers, used, done = self._settle(lams, together.start(first, places), together.solve, settled)
-            path, passed = together.checked(lams, used, numbers)
+            with threads_for(tilted.together.X.stored):
+                numbers, used, done = self._settle(lams, tilted.start(first, places), tilted.solve, settled)
+                path, passed = tilted.checked(lams, used, numbers)
             for index, place in enumerate(places):
                 if done[index] and passed[index]:
                     fit = path[index]

@@ -1,6 +1,7 @@
 """The observations that a study fits again and again, on all rows or on some."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from joblib import Parallel, delayed
-from joblib.parallel import get_active_backend
+from joblib.parallel import LokyBackend, get_active_backend
 
 from cvxreg.data import inputs
 from cvxreg.data.dataset import Dataset, prepare, resolve_for, table_and_response
@@ -25,6 +26,11 @@ from cvxreg.selection.refit import Refit
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
 from cvxreg.support.progress import Progress
+from cvxreg.support.threads import one_thread, spare_threads
+
+THREADED, MOST_THREADS = (3e5, 1e7), 4
+"""Unless told otherwise, jobs on this many entries of X run in threads. Smaller ones would wait for Python's lock, and
+larger ones keep BLAS's own threads busy with one copy of the rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,9 +175,16 @@ def in_parallel(
         raise InputError(f"n_jobs is {brief(n_jobs)}. Give a number of processes, or -1 for one per core.")
     shared = sample.for_workers()
     calls = (delayed(_named)(f"{label} {place}", task, shared, *job) for place, job in enumerate(jobs))
-    lazily = getattr(get_active_backend()[0], "supports_return_generator", False)
-    with Progress(count, f"{label}s") as progress:
-        for result in Parallel(n_jobs if sample.data.block else 1, return_as="generator" if lazily else "list")(calls):
+    backend, configured = get_active_backend()
+    block, returned = sample.data.block, "generator" if getattr(backend, "supports_return_generator", False) else "list"
+    unasked = n_jobs is configured is None and isinstance(backend, LokyBackend)
+    free = unasked and block is not None and THREADED[0] <= block.X.stored <= THREADED[1]
+    if threaded := free and (threads := min(spare_threads(), MOST_THREADS)) > 1:
+        parallel = Parallel(threads, backend="threading", return_as="generator")
+    else:
+        parallel = Parallel(n_jobs if block else 1, return_as=returned)
+    with Progress(count, f"{label}s") as progress, one_thread() if threaded else nullcontext():
+        for result in parallel(calls):
             progress.advance()
             yield result
 

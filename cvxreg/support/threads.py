@@ -7,18 +7,42 @@ runs on one thread.
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+WORTH_THREADS = 1_500_000
+"""Products with fewer entries of X gain nothing from threads, and on a busy machine take many times as long."""
+
 _controller = cache(ThreadpoolController)
-_LOCK = threading.RLock()
-"""The limit is global, so overlapping ones could restore each other's."""
+_LOCK = threading.Lock()
+_limits: list[Any] = []
+"""One entry for each caller within `one_thread`. The limit is global, so the first sets it and the last lifts it."""
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Run BLAS and LAPACK calls on the calling thread."""
-    with _LOCK, _controller().limit(limits=1, user_api="blas"):
+    with _LOCK:
+        _limits.append(_limits[0] if _limits else _controller().limit(limits=1, user_api="blas"))
+    try:
         yield
+    finally:
+        with _LOCK:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
+
+
+def spare_threads() -> int:
+    """As many as BLAS may use, which joblib and Dask limit in their processes. Within another's threads it is 1."""
+    if threading.current_thread() is not threading.main_thread():
+        return 1
+    return max((each["num_threads"] for each in _controller().select(user_api="blas").info()), default=1)
+
+
+def threads_for(entries: float) -> AbstractContextManager[None]:
+    """For many products with a matrix of this size."""
+    return one_thread() if entries < WORTH_THREADS else nullcontext()

@@ -11,9 +11,10 @@ from cvxreg.solve.hessians import WORTH_LAPACK
 from cvxreg.solve.outer.newton import Newton, Solved, positions
 from cvxreg.solve.outer.together import NEIGHBOURS, Centres, Iterates, Together
 from cvxreg.solve.problem import Problem
-from cvxreg.solve.records import Candidate, Evaluation, Points
+from cvxreg.solve.records import Candidate, Evaluation, Points, Solution
 from cvxreg.solve.tables import Tables
 from cvxreg.support.arrays import Array, lagrange
+from cvxreg.support.threads import threads_for
 
 WIDEST_SPAN = 1.2
 """How far, in the logarithm of lambda, the points that share a Hessian may reach."""
@@ -31,6 +32,10 @@ class Abreast(Newton):
         super().__init__(problem, engine, tol)
         self.together = Together(problem, engine)
         self.batch = self.together.batch
+
+    def solve(self, points: Points) -> Solution:
+        with threads_for(self.together.X.stored):
+            return super().solve(points)
 
     def restrict(self, features: Array, held: Array | None, previous: Self | None) -> Self:
         smaller = super().restrict(features, held, previous)

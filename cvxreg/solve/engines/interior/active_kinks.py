@@ -16,14 +16,16 @@ LEAST_PIVOT = 0.1
 
 
 class ActiveKinks:
-    """Some kinks, factored. Variables that share no row, such as a factor's dummies, are first eliminated by one each."""
+    """Some kinks, factored. Variables that share no row, as dummies do, are first eliminated by one kink each."""
 
     def __init__(self, pieces: Subproblem, active: Array) -> None:
         A, size = pieces.kinks.A, len(pieces.linear)
         rows = np.flatnonzero(active)
         require_memory(32.0 * size * (len(rows) + size), "The tied rows")
         matrix = design_of(A[rows]).dense()
-        own, self.apart = _pivots(matrix, disjoint_columns(A)) if sp.issparse(A) and len(rows) else (rows[:0], rows[:0])
+        own = self.apart = rows[:0]
+        if sp.issparse(A) and len(rows):
+            own, self.apart = _pivots(matrix, disjoint_columns(A))
         others, self.rest = np.delete(np.arange(len(rows)), own), np.delete(np.arange(size), self.apart)
         self.pivots = matrix[own, self.apart]
         self.follow = -matrix[:, self.rest][own] / self.pivots[:, None]
@@ -64,7 +66,7 @@ def _pivots(matrix: Array, disjoint: Array) -> tuple[Array, Array]:
 
 
 def _factored(matrix: Array, unit: float) -> tuple[Array, Array, Array]:
-    """Independent rows, and the QR factors of their transpose with a square Q. Rounding is relative to `unit` at least."""
+    """Independent rows, and R and the square Q of their transpose. Rounding is relative to `unit` at least."""
     size = matrix.shape[1]
     if not matrix.size:
         return np.zeros(0, np.intp), np.zeros((0, 0)), np.eye(size)

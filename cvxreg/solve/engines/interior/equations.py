@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from cvxreg.data.design import Dense, Design
+from cvxreg.solve.engines.interior.pieces import design_of
 from cvxreg.support.arrays import Array, Matrix, cholesky, max_by, sum_by
 from cvxreg.support.tolerances import RANK_TOLERANCE, ROUNDING, TINY, WELL_CONDITIONED
 
@@ -21,19 +22,28 @@ class Equations:
     """Q step + X' change = force, and change = weights * (X step + target)."""
 
     def __init__(self, X: Design, Q: Array | None, loose: int) -> None:
-        self.A, self.Q, self.gram = X.matrix, Q, _gram_of(X, loose)
+        self.A, self.across, self.Q, self.gram = X.matrix, X.matrix.T, Q, _gram_of(X, loose)
         self.apart = disjoint_columns(self.A) if Q is None and sp.issparse(self.A) else np.zeros(X.p, bool)
+        self.eliminates = 2 * self.apart.sum() > X.p
+        if self.eliminates:
+            own, rest = self.across[self.apart], self.A[:, ~self.apart]
+            self.own, self.squares = own, own * own
+            self.rest = design_of(rest.toarray() if X.n * rest.shape[1] < 4 * X.stored else rest)
+
+    def _solver(self, weights: Array) -> Solver | None:
+        if not self.eliminates:
+            return cholesky_solver(self.gram(weights) if self.Q is None else self.gram(weights) + self.Q)
+        border = design_of(self.own @ (self.rest.matrix * weights[:, None])).dense()
+        return _eliminating(self.squares @ weights, border.T, self.rest.gram(weights), self.apart)
 
     def factor(self, weights: Array) -> Direction | None:
         """The function from force and target to step, X step and change; or None if the system is singular."""
-        A, normal = self.A, self.gram(weights)
-        normal = normal if self.Q is None else normal + self.Q
-        solve = _eliminating(normal, self.apart) if 2 * self.apart.sum() > len(normal) else cholesky_solver(normal)
+        A, solve = self.A, self._solver(weights)
         if solve is None:
             return None
 
         def direction(force: Array, target: Array) -> tuple[Array, Array, Array]:
-            step = solve(force - (weights * target) @ A)
+            step = solve(force - self.across @ (weights * target))
             moved = A @ step
             return step, moved, weights * (moved + target)
 
@@ -49,12 +59,11 @@ def disjoint_columns(A: Matrix) -> Array:
     return (counts > 0) & (np.bincount(entries.col[beaten], minlength=len(counts)) == 0)
 
 
-def _eliminating(matrix: Array, apart: Array) -> Solver | None:
+def _eliminating(diagonal: Array, border: Array, corner: Array, apart: Array) -> Solver | None:
     """By the Schur complement of a diagonal block."""
-    diagonal, rest = matrix.diagonal()[apart], matrix[~apart]
-    shares = rest[:, apart] / diagonal
-    reduced = rest[:, ~apart] - shares @ rest[:, apart].T
-    sizes = matrix.diagonal()[~apart]  # a column that the others span, as dummies do the intercept's, leaves rounding
+    shares = border / diagonal
+    reduced = corner - shares @ border.T
+    sizes = corner.diagonal()  # a column that the others span, as dummies do the intercept's, leaves only rounding
     reduced.flat[:: len(reduced) + 1] += ROUNDING * sizes
     if (inner := cholesky_solver(reduced, sizes) if len(reduced) else np.asarray) is None:
         return None

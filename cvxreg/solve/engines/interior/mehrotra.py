@@ -55,7 +55,7 @@ def guesses(pieces: Subproblem, z: Array, loose: int, cap: float) -> Iterator[Gu
     basis = whitening(X, Q)
     if basis is not None:
         X, pull, Q = Dense(A @ basis), pull @ basis, None if Q is None else basis.T @ Q @ basis
-    A, first, unit = X.matrix, np.vdot(room, parts), pieces.slope * pieces.move
+    first, unit = np.vdot(room, parts), pieces.slope * pieces.move
     equations = Equations(X, Q, loose)
     for count in range(MOST_STEPS):
         gap, ratios = float(np.vdot(room, parts)), parts / room
@@ -64,7 +64,7 @@ def guesses(pieces: Subproblem, z: Array, loose: int, cap: float) -> Iterator[Gu
             weights[heavy] = np.minimum(weights[heavy], STIFFEST * others)
         if not 1e-20 * unit < gap < 1e12 * first or (direction := equations.factor(weights)) is None:
             return
-        force = -pull - slopes @ A
+        force = -pull - equations.across @ slopes
         step, _, change = direction(force, residual)
         shrink = SIDES * change / room
         # In this step the relative changes of room and part add to -1, and show which one tends to 0 (Tapia).
