@@ -179,7 +179,7 @@ class Newton(Method):
         state, last, drift = self._first_state(where), Advance(1e-3 if self.solved else 1.0), np.inf
         for count in range(MOST_STEPS if self.engine.cheap or self.careful else MOST_STEPS // 4):
             # A Hessian that has hardly moved since it was formed is enough for a last step.
-            stale = self.wasted >= self._hessian_cost and drift * last.residual > tol / 10
+            stale = self.wasted >= self._hessian_cost and (drift == np.inf or drift * last.residual > tol / 10)
             if fresh := self.curvature is None or self.careful or stale:
                 self.curvature, self.wasted, drift = state.curvature, 0.0, 0.0
             # Rough inner solutions serve the first steps only: on a hard problem they would keep it from settling.
