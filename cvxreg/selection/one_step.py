@@ -23,8 +23,9 @@ from cvxreg.support.arrays import Array
 REFUSAL = "leave_one_out cannot take this model: {}. Use cross_validate, whose cv may be the number of rows."
 LEAST_ROOM = 1e-11
 """One minus a row's leverage is rounding noise below this."""
-MOST_LEVERAGE = 2 / 3
-"""Beyond this mean leverage a wide sparse fit changes its face for nearly every row, and the score is erratic."""
+MOST_LEVERAGE = 0.66667
+"""Beyond this mean leverage a wide sparse fit changes its face for nearly every row, and the score is erratic.
+It lies just above 2/3, which a lasso's can equal, so that rounding does not decide."""
 CHUNK_ENTRIES = 1 << 21
 
 

@@ -18,6 +18,7 @@ from cvxreg.solve.engines.merging.engine import Merging
 from cvxreg.solve.engines.merging.ranked import Ranked
 from cvxreg.solve.engines.proximal import Proximal
 from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.hessians import Products
 from cvxreg.solve.outer.abreast import Abreast
 from cvxreg.solve.outer.atoms import LossAsAtoms
 from cvxreg.solve.outer.basis import Rebased, Solve
@@ -141,6 +142,9 @@ def _engines(problem: Problem, points: Points, solver: str) -> list[type[Engine]
         engines.remove(Spectral)
     if solver == "auto" and any(isinstance(term.atom, Nuclear) for term in regularizer.form.others):
         engines.insert(0, Proximal)  # its prox is one singular value decomposition, and its Hessian is dense
+    ridge_path = regularizer.form.is_quadratic and len(points) > 3 and not objective.is_quadratic
+    if solver == "auto" and ridge_path and Together.takes(problem) and Products.of(objective):
+        engines.insert(0, ActiveSet)  # it takes the Newton steps of many points at once
     return list(dict.fromkeys(engines))
 
 

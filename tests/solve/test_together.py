@@ -73,6 +73,15 @@ def test_a_batch_with_bounds_and_a_ridge_solves_the_declaration(intercept, store
         np.testing.assert_allclose(fit.coef, declared.coef, atol=1e-6)
 
 
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+def test_a_ridge_path_is_taken_in_batches(loss, one_by_one):
+    X, y, _ = data(loss, 120, 6)
+    model, lams = cr.Model(LOSSES[loss], cr.L2Squared(), standardize=True), np.geomspace(1e3, 1e-6, 40)
+    path = model.path(X, y, lams=lams)
+    assert not one_by_one and path[-1].route == "Newton > active set"
+    assert_same(path, model.path(X, y, lams=lams, solver="closed_form"), X)
+
+
 def test_points_that_do_not_settle_go_to_the_line_search(one_by_one, monkeypatch):
     X, y, _ = data("logistic", 120, 6)
     model = cr.Model(cr.LogisticLoss(), cr.L1(), standardize=True)
