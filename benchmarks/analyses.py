@@ -64,6 +64,8 @@ def on_study(name: str) -> dict[str, Analysis]:
         "debias": Analysis(by_formula(cr.debias, model, columns=[0]), "fit"),
         "estimator": Analysis(lambda: _search(estimator(model), columns, response, model.lam), "fit", 26),
     }
+    if model.loss.binary:
+        analyses["auc"] = Analysis(by_formula(cr.cross_validate, model, scoring="auc"), "path", 11)
     if isinstance(model.loss, cr.MultinomialLoss):
         del analyses["debias"]
     return analyses

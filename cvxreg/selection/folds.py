@@ -166,12 +166,17 @@ def _score_path(
     if scoring.is_squares and test is not None and (squares := _squares(path, test)) is not None:
         return scoring.finish(squares / (2 * test.weight)), test.weight
     sample = narrowed(sample, held)
-    if scoring.whole is None:
+    if scoring.per_row is not None:
         sums, weights = zip(*sample.predictions(path, held, partial(_sums, scoring)), strict=True)
         return scoring.finish(np.sum(sums, 0) / sum(weights)), sum(weights)
     etas, ys, ws = zip(*sample.predictions(path, held, lambda block, etas: (etas, block.y, block.weight)), strict=True)
-    X, y, weight = _columns_of(sample, held), np.concatenate(ys), None if ws[0] is None else np.concatenate(ws)
-    scores = [scoring.whole(fit, X, eta, y, weight) for fit, eta in zip(path, np.hstack(etas), strict=True)]
+    y, weight = np.concatenate(ys), None if ws[0] is None else np.concatenate(ws)
+    if scoring.whole is None:
+        assert scoring.at_once is not None
+        scores: Any = scoring.at_once(np.hstack(etas), y, np.ones(len(y)) if weight is None else weight)
+    else:
+        X = _columns_of(sample, held)
+        scores = [scoring.whole(fit, X, eta, y, weight) for fit, eta in zip(path, np.hstack(etas), strict=True)]
     return np.array(scores), len(y) if weight is None else weight.sum()
 
 

@@ -31,6 +31,8 @@ class Scoring:
     per_row: Callable[[Array], RowScore] | None = None
     finish: Callable[[Array], Array] = np.asarray
     whole: Callable[[Fit, Any, Array, Array, Array | None], float] | None = None
+    at_once: Callable[[Array, Array, Array], Array] | None = None
+    """In place of `whole`, a function of (etas, y, weights) that scores all points."""
     is_squares: bool = False
     """Whether `per_row` is half the squared residual, so that a fold's moments give its sum."""
     greater_is_better: bool = False
@@ -128,6 +130,8 @@ def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
         if classes is None:
             return Scoring(name, lambda y: lambda eta: np.where(eta > 0, 1 - y, y))
         return Scoring(name, lambda y: lambda etas: 1.0 * (_for_all(class_index, etas) != class_index(y)))
+    if name in ("auc", "roc_auc") and classes is not None and loss.binary:
+        return Scoring(name, at_once=_areas, greater_is_better=True)
     from sklearn.metrics import get_scorer, get_scorer_names
 
     known = {"auc": "roc_auc"}.get(name, name)
@@ -142,6 +146,18 @@ def _by_name(name: str, loss: Loss, classes: Array | None) -> Scoring:
 def _error(loss: Loss, power: int, y: Array, etas: Array) -> Array:
     each = np.abs(_for_all(loss.mean, etas) - (y if y.ndim == etas[0].ndim else by_row(y, etas[0]))) ** power
     return each.reshape(len(etas), len(y), -1).sum(2)
+
+
+@np.errstate(invalid="ignore")  # a fold with one class has no score
+def _areas(etas: Array, y: Array, weight: Array) -> Array:
+    """Those under the ROC curves: the weighted share of pairs of unlike rows that are in order. A tie counts half."""
+    positive, areas = y > 0, np.empty(len(etas))
+    for place, eta in enumerate(etas):
+        order = np.argsort(eta[~positive])
+        others, below = eta[~positive][order], np.append(0.0, weight[~positive][order].cumsum())
+        beaten = sum(below[np.searchsorted(others, eta[positive], side)] for side in ("left", "right"))  # type: ignore[call-overload]
+        areas[place] = weight[positive] @ beaten / (2 * below[-1] * weight[positive].sum())
+    return areas
 
 
 def _by_scorer(name: str, scorer: Any) -> Scoring:

@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from sklearn.metrics import get_scorer
 
 import cvxreg as cr
 from cvxreg.selection import freedom, one_step
@@ -70,3 +71,10 @@ def test_a_relaxed_path_repeats_a_fit_only_on_the_same_support():
         wanted = np.linalg.lstsq(np.column_stack([np.ones(150), X[:, start]]), y)[0]
         np.testing.assert_allclose([fit.intercept, *fit.coef[start]], wanted, atol=1e-8)
         assert not fit.coef[~start].any()
+
+
+def test_areas_under_the_curve_are_scikit_learns_with_ties_and_weights():
+    X, y, given = data("logistic")
+    model, options = MODELS["logistic"], {"cv": 3, "n_lams": 6, "sample_weight": given["sample_weight"]}
+    own, peer = (cr.cross_validate(model, X.round(), y, scoring=s, **options) for s in ("auc", get_scorer("roc_auc")))
+    np.testing.assert_allclose(own.scores, peer.scores, rtol=1e-12)
