@@ -16,17 +16,18 @@ SHIFT = 1e-7
 MAX_REFINEMENTS = 25
 
 
-def factored(upper: Matrix, earlier: Any = None) -> Any:
-    """The LDL' factor of an upper triangle, in place of an `earlier` one of the same pattern if there is one.
+def factored(upper: Matrix, solver: Any = None) -> tuple[Any, tuple[Any, ...]]:
+    """qdldl's solver for an upper triangle, and its L, pivots and order. An earlier one of that pattern is reused.
 
     A zero pivot raises `RuntimeError`. qdldl's `update` would only stop there, and keep the rest of the old factor.
     """
-    if earlier is None:
-        return qdldl.Solver(upper, upper=True)
-    earlier.update(upper, upper=True)
-    if not earlier.factors()[1].all():
+    if solver is None:
+        solver = qdldl.Solver(upper, upper=True)
+    else:
+        solver.update(upper, upper=True)
+    if not (factors := solver.factors())[1].all():
         raise RuntimeError("The matrix has a zero pivot.")
-    return earlier
+    return solver, factors
 
 
 class Saddle:
@@ -54,7 +55,7 @@ class Saddle:
         diagonal[len(diagonal) - len(give) :] -= give
         values = sum_by(self.slots, np.concatenate([P[self.in_upper], A, diagonal]), len(self.upper.data))
         self.upper.data = self.lower.data = values
-        self.factor = interruptible(lambda _: factored(self.upper, self.factor), len(values))
+        self.factor = interruptible(lambda _: factored(self.upper, self.factor), len(values))[0]
         # The shifted diagonal has served, and the two triangles share what remains.
         values[self.diagonal] = (values[self.diagonal] - self.shift) / 2
 

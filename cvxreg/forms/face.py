@@ -11,18 +11,12 @@ from scipy.sparse.csgraph import connected_components
 
 from cvxreg.forms.atoms import Local
 from cvxreg.forms.form import Form
-from cvxreg.forms.maps import Map, Selection
+from cvxreg.forms.maps import SMALL, Map, Selection
 from cvxreg.support.arrays import Array, Matrix, max_by, sum_by
 from cvxreg.support.tolerances import ROUNDING
 
-SMALL = 20_000
-"""Up to this many entries a dense matrix costs less than SciPy's bookkeeping for a sparse one."""
-
-
-def compact_matrix(matrix: Matrix) -> Matrix:
-    """A sparse matrix, made dense if it is small or mostly full."""
-    size = matrix.shape[0] * matrix.shape[1]
-    return matrix.toarray() if sp.issparse(matrix) and (size <= SMALL or matrix.nnz > size / 4) else matrix
+Squared = tuple[Matrix, Array]
+"""Rows, and the weight of each one's square."""
 
 
 def scale_rows(factors: Array, matrix: Matrix) -> Matrix:
@@ -81,12 +75,12 @@ class Bend:
             result.append((directions, directions @ A, max_by(local.cluster[rows], local.across[rows], count)))
         return result
 
-    def products(self) -> list[tuple[Matrix, Array]]:
+    def products(self) -> list[Squared]:
         """Rows and weights, some of them negative, whose weighted squares add up to the parts."""
         result = []
         for (A, local), clusters in zip(self.parts, self._clusters, strict=True):
             if (used := local.across > 0).any():
-                result.append((A, local.across) if used.all() else (A[used], local.across[used]))
+                result.append((A, local.across) if sp.issparse(A) or used.all() else (A[used], local.across[used]))
             if clusters is not None:
                 result.append((clusters[1], local.along - clusters[2]))
         return result
@@ -102,9 +96,13 @@ class Bend:
         """Add it to a dense matrix, in place."""
         matrix.flat[:: len(matrix) + 1] += self.diagonal
         for A, weights in self.products():
-            if sp.issparse(A) and (np.diff(A.indptr) ** 2.0).sum() < A.shape[0] * matrix.size / 30:
-                entries = (A.T @ scale_rows(weights, A)).tocoo()
-                matrix[entries.row, entries.col] += entries.data
+            if sp.issparse(A) and np.diff(A.indptr) ** 2.0 @ (weights != 0) < len(weights) * matrix.size / 30:
+                from cvxreg.support.sparse_kernels import add_to_dense
+
+                add_to_dense(A.indptr, A.indices, A.data, weights, matrix)
+            elif (weights >= 0).all():
+                A = scale_rows(np.sqrt(weights), A.toarray() if sp.issparse(A) else A)
+                matrix += A.T @ A
             else:
                 A = A.toarray() if sp.issparse(A) else A
                 matrix += A.T @ (weights[:, None] * A)
@@ -264,7 +262,7 @@ class Face:
         for argument, local in self._active():
             local = local._replace(across=np.where(local.across == np.inf, 0.0, local.across))
             if local.across.any() or (local.cluster is not None and local.along.any()):
-                parts.append((rows_of(compact_matrix(argument.matrix), local), local))
+                parts.append((rotated_rows(argument.compact, local), local))
         return Bend(np.where(self.entries.across == np.inf, 0.0, self.entries.across), tuple(parts))
 
     def snapped(self, z: Array, weights: Array) -> Array:
@@ -278,6 +276,6 @@ class Face:
         return np.where(fixed, values, signs * level[label] + 0.0)
 
 
-def rows_of(A: Matrix, local: Local) -> Matrix:
+def rotated_rows(A: Matrix, local: Local) -> Matrix:
     """The rows that an atom's Hessian speaks of."""
     return A if local.rotation is None else local.rotation @ A

@@ -10,6 +10,15 @@ import scipy.sparse as sp
 
 from cvxreg.support.arrays import Array, Matrix, sum_by
 
+SMALL = 20_000
+"""Up to this many entries a dense matrix costs less than SciPy's bookkeeping for a sparse one."""
+
+
+def compact_matrix(matrix: Matrix) -> Matrix:
+    """A sparse matrix, made dense if it is small or mostly full."""
+    size = matrix.shape[0] * matrix.shape[1]
+    return matrix.toarray() if sp.issparse(matrix) and (size <= SMALL or matrix.nnz > size / 4) else matrix
+
 
 class Map(ABC):
     """u = A z + offset, where z has `width` entries and u has `size`."""
@@ -34,6 +43,11 @@ class Map(ABC):
     def adjoint(self, y: Array) -> Array:
         """A'y."""
         return (self._transpose @ y.T).T
+
+    @cached_property
+    def compact(self) -> Matrix:
+        """A, dense if that is quicker to work with."""
+        return compact_matrix(self.matrix)
 
     @cached_property
     def _transpose(self) -> Matrix:

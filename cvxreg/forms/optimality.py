@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxreg.forms.atoms import Blocks, Smooth
+from cvxreg.forms.atoms import Blocks, Smooth, Table
 from cvxreg.forms.face import rounding_of
 from cvxreg.forms.form import Form
 from cvxreg.forms.maps import Selection
@@ -46,7 +46,7 @@ def balance(
             left = wish - form.entrywise.nearest(z, wish, strengths)[0]
             guess = left[:, argument.index] * (quotient(1.0, np.abs(argument.gain)) * np.sign(argument.gain))
         else:
-            guess = np.zeros(u.shape)
+            guess = strengths[:, role, None] * atom.jet(u)[1] if isinstance(atom, Table) else np.zeros(u.shape)
         found[place] = atom.nearest(u, guess, strengths[:, role], rounding_of(argument, z, least))
         wish = wish - argument.adjoint(found[place])
     entry_duals, curvatures = form.entrywise.nearest(z, wish, strengths)

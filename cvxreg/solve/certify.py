@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from cvxreg.forms.atoms import Norm
-from cvxreg.forms.face import Face, compact_matrix
+from cvxreg.forms.face import Face
 from cvxreg.forms.form import BUDGETS, MOVING
+from cvxreg.forms.maps import compact_matrix
 from cvxreg.forms.optimality import Balance, balance, dual_norms
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.objective import Objective
@@ -55,7 +56,7 @@ def certify(
             check = Conditions(problem, points, candidate, evaluation, dual_slack(tol))
             coefs, values, residuals = form.coefs(candidate.variables), check.values, check.residuals
             gaps = check.gaps() if problem.objective.is_quadratic else gaps
-            passed = (residuals <= tol) & ~(gaps > tol)
+            passed = (residuals <= tol) & ~(gaps > tol) & check.has_digits
             passed, derivatives = check.judge_steps(passed, curvature, STEP_PER_TOL * tol)
             polished = passed  # `balance` takes no zero or tie for one unless it is exact
             if problem.shows_duals and regularizer.whole is None:
@@ -173,6 +174,13 @@ class Conditions:
         reach = self.evaluation.slopes + self.sizes.sum(1) * objective.stiffness
         return (ROUNDING * reach)[:, None] * self.problem.scale + ROUNDING * self.forces
 
+    @property
+    def has_digits(self) -> Array:
+        """False where the variables have run so far out that rounding would excuse any gradient."""
+        objective = self.problem.objective
+        blur = ROUNDING * np.sqrt(np.vecdot(self.sizes, self.sizes)) * objective.stiffness
+        return blur < np.maximum(self.evaluation.slopes, objective.slope)
+
     @cached_property
     def beyond_rounding(self) -> Array:
         """The residual, less what rounding accounts for."""
@@ -277,7 +285,7 @@ class Conditions:
         noise = EPS * (scale * self.evaluation.slopes[place] + 4 * self.forces[place])
         reach = np.linalg.norm(self.sizes[place]) + objective.spread
         blur = 2 * EPS * reach * np.sqrt(objective.stiffness)
-        if not (np.abs(system.solve(residual[free], noise[free], blur)) <= allowed[free]).all():
+        if not (np.abs(system.solve(residual[free], noise[free], blur, null=1 / EPS)) <= allowed[free]).all():
             return False, 0.0
         if len(free) == len(z) and face.basis is None and problem.regularizer.whole is None:
             return True, 0.0

@@ -79,7 +79,10 @@ def from_gradient(problem: Problem) -> float | None:
     elif CoordinateDescent.refusal(problem):
         return None
     else:
-        found = probe(problem, OVERWHELMING, DEFAULT_TOL / 100).found
+        try:
+            found = probe(problem, OVERWHELMING, DEFAULT_TOL / 100).found
+        except SolverError:  # a limit that is only approached, away from 0, has no digits left to balance such a force
+            return None
         z, gradient = found.variables[0], objective.evaluate(found.coefs, found.intercepts).gradients[0]
         if (
             found.variables.shape[1] != form.width

@@ -5,7 +5,8 @@ from functools import cache, partial
 from typing import Any, Protocol
 
 from cvxreg.errors import InputError
-from cvxreg.forms.atoms import Nuclear
+from cvxreg.forms.atoms import Norm, Nuclear, Table
+from cvxreg.forms.form import BUDGETS
 from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH
 from cvxreg.solve import diagnose
 from cvxreg.solve.engines.active_set import ActiveSet
@@ -17,8 +18,9 @@ from cvxreg.solve.engines.interior.engine import Cone, InteriorPoint
 from cvxreg.solve.engines.merging.engine import Merging
 from cvxreg.solve.engines.merging.ranked import Ranked
 from cvxreg.solve.engines.proximal import Proximal
-from cvxreg.solve.engines.tied import Tied
 from cvxreg.solve.hessians import Products
+from cvxreg.solve.engines.tied.central_path import CentralPath
+from cvxreg.solve.engines.tied.engine import Tied
 from cvxreg.solve.outer.abreast import Abreast
 from cvxreg.solve.outer.atoms import LossAsAtoms
 from cvxreg.solve.outer.basis import Rebased, Solve
@@ -48,6 +50,7 @@ ENGINES: dict[type[Engine], str] = {
 """The engines for a smooth loss, in order of preference, each with its name as `solver=`."""
 READING_SOLVERS = ("auto", "closed_form", "active_set", "cd", "tied", "proximal", "interior_point")
 FEW_ROWS, FEW_COLUMNS = 500, 250
+TALL, WIDE = 200, 50
 BEYOND_CACHE = 1_000_000
 
 
@@ -102,10 +105,23 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
 
 def _atoms_come_first(problem: Problem, points: Points) -> bool:
     """An interior point proves only a small residual, which says little where the objective is nearly flat."""
-    form = problem.regularizer.form
-    own_variables = form.width != form.size and problem.moments.count <= FEW_ROWS
-    needs_cones = problem.objective.kind != PIECEWISE_LINEAR or own_variables
-    return LossAsAtoms.is_quick(problem) and (needs_cones or problem.is_nearly_flat(points))
+    regularizer, form, n, size = (
+        problem.regularizer,
+        problem.regularizer.form,
+        problem.moments.count,
+        problem.objective.size,
+    )
+    quick, linear = LossAsAtoms.is_quick(problem), problem.objective.kind == PIECEWISE_LINEAR
+    if quick and (not linear or problem.is_nearly_flat(points)):
+        return True
+    # Screening leaves a cone solver few enough of very many rows, and a working set of very many columns.
+    reduced = n > max(FEW_ROWS, TALL * size) or size > WIDE * n
+    own = form.width != form.size or (regularizer.budget_count and size > FEW_COLUMNS)
+    needs_cones = not linear or own or any(isinstance(term.atom, Norm) for term in form.others)
+    needs_cones = needs_cones or any(
+        term.role >= BUDGETS and term.atom.curvatures.any() for term in form.terms if isinstance(term.atom, Table)
+    )
+    return needs_cones and CentralPath.takes(form) and not (reduced and linear)
 
 
 def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:

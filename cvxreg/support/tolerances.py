@@ -36,6 +36,9 @@ which leaves more of an exact combination than `DEPENDENT` allows."""
 WELL_CONDITIONED = 1e-9
 """The least reciprocal condition number at which a Cholesky factor is used. Its steps then have seven digits."""
 
+DAMPING = 1e-12
+"""The share of its diagonal that lets a singular matrix factor."""
+
 SAME = 1e-12
 """Two numbers of a declaration that agree this well are one number, computed in two ways."""
 

@@ -90,7 +90,7 @@ def test_compiling_keeps_a_filter_that_is_set_meanwhile_and_gives_no_advice():
 
 
 def test_a_zero_pivot_raises_when_a_factor_is_updated():
-    factor = factored(sp.csc_array([[2.0, 1], [0, 2]]))
+    factor = factored(sp.csc_array([[2.0, 1], [0, 2]]))[0]
     with pytest.raises(RuntimeError, match="zero pivot"):
         factored(sp.csc_array([[1.0, 1], [0, 1]]), factor)
-    assert_allclose(factored(sp.csc_array([[3.0, 1], [0, 1]]), factor).solve(np.array([4.0, 2])), [1, 1])
+    assert_allclose(factored(sp.csc_array([[3.0, 1], [0, 1]]), factor)[0].solve(np.array([4.0, 2])), [1, 1])

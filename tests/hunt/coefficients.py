@@ -59,12 +59,13 @@ def judge(case, ask=ask):
         return Verdict(RIGHT)
 
     excused, rng = dict.fromkeys(errors, 0.0), np.random.default_rng(0)
-    for _ in range(4):
-        centre = best.astype(float) + np.maximum(case.sizes, largest) * rng.normal(size=len(best))
+    for last in [False] * 4 + [True]:
+        # Of several minimisers the reference gives the nearest to a centre: some at random, and last the answer.
+        centre = x if last else best.astype(float) + np.maximum(case.sizes, largest) * rng.normal(size=len(best))
         nearby = case.exact(lambda count: ROUNDING * rng.normal(size=count))
         moved, misread = nearby.solve(case.start, centre), abs(float(nearby.value(x) - attained)) / size
         # The answer itself must be rounded too, which alone can cost more than a very small objective.
-        rounded = best.astype(float) * (1 + ROUNDING * rng.normal(size=len(best)))
+        rounded = (moved if last else best).astype(float) * (1 + ROUNDING * rng.normal(size=len(best)))
         rise = max(abs(float(problem.value(each) - least)) for each in (moved, rounded)) / size
         overspent = 0.0 if t is None else abs(float(spending.value(rounded)) / t - 1)
         for name, value in zip(errors, (distance(moved), rise, rise + misread, overspent), strict=True):

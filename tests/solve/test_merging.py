@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 
 import cvxreg as cr
-from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.engines.tied.engine import Tied
 
 
 def edges(b):

@@ -91,7 +91,7 @@ def test_units_do_not_matter(n, unit):
 def test_screening_takes_any_penalty(loss, name):
     X, y = make_data(loss, n=500)
     data = {"sample_weight": np.arange(500) % 3 + 1.0, "offset": 0.1 * X[:, 4]}
-    solver = "conic" if name == "latent group" else "auto"  # on data this small, "auto" would not screen it
+    solver = "conic" if name in ("l2", "latent group") else "auto"  # on data this small, "auto" would not screen it
     fit = cr.Model(loss, PENALTIES[name], lam=0.02).fit(X, y, solver=solver, **data)
     assert fit.route == "screened rows > " + ("cone program" if name in ("l2", "latent group") else "interior point")
     assert_matches_declaration(fit, X, y, **data)

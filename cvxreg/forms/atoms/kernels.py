@@ -43,7 +43,7 @@ def table_nearest(
                 high += s * (terms[role, 1, row, b] + terms[role, 2, row, b] * x)
                 bend += s * min(terms[role, 2, row, a], terms[role, 2, row, b])
             held = left < 0 or right == pieces or high - low > SAME * (abs(high) + abs(low))
-            low, high = -inf if left < 0 else low, inf if right == pieces else high
+            low, high = -inf if left < 0 else low - bend * blur, inf if right == pieces else high + bend * blur
             outside = right < 0 or left == pieces or edges[row, 0] > edges[row, pieces]
             result[point, i] = nan if outside else min(max(y[point, i], low), high)
             across[point, i] = inf if held else bend

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxreg.cones.checked import Unsolved
-from cvxreg.forms.face import Bend, compact_matrix
+from cvxreg.forms.face import Bend
+from cvxreg.forms.maps import compact_matrix
 from cvxreg.forms.optimality import balance
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.base import OVERWHELMING, Penalized
@@ -57,9 +58,7 @@ class ClosedForm(Penalized):
         form, problem, z = self.form, self.problem, model.centre
         bend = Bend(np.zeros(form.width) + form.entrywise.at(strengths).curvatures[:, 0])
         for atom, argument, role, _ in form.others:
-            bend = bend.plus_rows(
-                compact_matrix(argument.matrix), np.zeros(argument.size) + strengths[role] * atom.curvatures[:, 0]
-            )
+            bend = bend.plus_rows(argument.compact, np.zeros(argument.size) + strengths[role] * atom.curvatures[:, 0])
         if problem.objective.loss.shift_invariant and (width := problem.objective.predictor.width) > 1:
             # The loss ignores a shift of all classes. Where no penalty decides it, the steps leave it alone.
             sums = sp.kron(sp.eye_array(form.width // width), np.ones((1, width)), "csr")
@@ -69,7 +68,7 @@ class ClosedForm(Penalized):
         gradient, before = model.gradient, np.inf
         for _ in range(MOST_REFINEMENTS):
             force = gradient + self._push(z[None], strengths[None])[0]
-            step = system.solve(force, None if model.by_rows else model.allowance / 100, within_rank=True)
+            step = system.solve(force, None if model.by_rows else model.allowance / 100, null=0.0)
             if not (gain := step @ force) < before / 4:
                 break
             z = z - step
@@ -97,9 +96,8 @@ class Spectral(ClosedForm):
     def _factor(self, curvature: Curvature, root_weight: Array) -> tuple[Array, Array, bool]:
         """Eigenvalues, rows that are the eigenvectors, and whether they span only the row space."""
         if self.factored[0] is not curvature:
-            by_rows = (
-                not curvature.prefers_dense and curvature.has_root(curvature.size) and curvature.predictor.width == 1
-            )
+            wide = curvature.row_count < curvature.size and not curvature.prefers_dense
+            by_rows = wide and curvature.has_root(curvature.size) and curvature.predictor.width == 1
             most = MOST_SPECTRAL if curvature.prefers_dense or by_rows else MOST_SPECTRAL // 4
             if (curvature.row_count if by_rows else curvature.size) > most:
                 raise Unsolved("The data are too large for an eigendecomposition")

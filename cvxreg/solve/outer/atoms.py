@@ -14,7 +14,7 @@ from cvxreg.forms.form import Form, Term
 from cvxreg.forms.loss import SMOOTH, Curves
 from cvxreg.forms.maps import Selection, Sparse
 from cvxreg.parts.losses import SquaredLoss
-from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.engines.tied.engine import Tied
 from cvxreg.solve.objective import Squares, loss_on, preset
 from cvxreg.solve.outer.method import LeastSquares
 from cvxreg.solve.outer.screening.unknowns import Unknowns
@@ -77,7 +77,8 @@ class LossAsAtoms:
         whole = replace(regularizer, entries=np.arange(size))
         preset(whole, form=replace(form, terms=(*form.terms, *self._terms(block, rows))))
         zero = np.zeros(size)
-        nothing, predictor = Block(Dense(zero[None]), np.zeros(1)), Predictor((), False, zero, zero + 1, zero)
+        gain = np.append(np.repeat(objective.predictor.gain, objective.predictor.width), zero[regularizer.size :] + 1)
+        nothing, predictor = Block(Dense(zero[None]), np.zeros(1)), Predictor((), False, zero, gain, zero)
         squares = Squares(
             SquaredLoss(), nothing, predictor, self.unknowns.scale, 1.0, 1.0, np.zeros(1), objective.spread
         )

@@ -9,7 +9,7 @@ import numpy as np
 from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.optimality import split
 from cvxreg.solve.engines.merging.layout import Layout
-from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.engines.tied.engine import Tied
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Evaluation, Points, Solution, objects

@@ -10,9 +10,9 @@ from cvxreg.solve.engines.merging.layout import Layout
 from cvxreg.solve.outer.method import EXACT
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
-from cvxreg.solve.system import DAMPING, merged_block
+from cvxreg.solve.system import merged_block
 from cvxreg.support.arrays import Array
-from cvxreg.support.tolerances import EPS, ROUNDING
+from cvxreg.support.tolerances import DAMPING, EPS, ROUNDING
 
 MOST_ROUNDS, MOST_SETS, FEW_SETS = 150, 2500, 20
 """At least `FEW_SETS` may leave their face at once, or else half as many as there are."""

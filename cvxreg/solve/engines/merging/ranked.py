@@ -7,7 +7,7 @@ import numpy as np
 from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Ordered
 from cvxreg.forms.maps import Selection
-from cvxreg.solve.engines.tied import Tied
+from cvxreg.solve.engines.tied.engine import Tied
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.support.arrays import Array

@@ -1,5 +1,7 @@
 """The engine for any sum of atoms of linear maps, with constraints and variables of its own."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,14 +12,26 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Nuclear, Table
 from cvxreg.forms.atoms.given import Given
 from cvxreg.forms.atoms.nuclear import MOST_ROTATED
+from cvxreg.forms.form import BUDGETS
 from cvxreg.forms.optimality import split
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.base import Penalized
-from cvxreg.solve.engines.lagrangian import Lagrangian, Rows
+from cvxreg.solve.engines.tied.central_path import CentralPath
+from cvxreg.solve.engines.tied.lagrangian import Lagrangian, Start
+from cvxreg.solve.engines.tied.rows import FormRows
+from cvxreg.solve.engines.tied.tangent import along_tangents
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Evaluation, Points, Solution, objects
+from cvxreg.solve.structured import Triangle
 from cvxreg.support.arrays import Array, quotient
+
+FAINT = 1e-7
+"""Where the penalties are this weak beside the loss, only QR can tell their curvature from its rounding."""
+FEW_STEPS = 20
+"""A start from the central path costs about as much as this many steps."""
+WARM, NEAR = 100.0, 1e4
+"""The factors on the first sigma, from the last solution and from the end of the central path."""
 
 
 class Tied(Penalized):
@@ -26,6 +40,8 @@ class Tied(Penalized):
     name = "tied terms"
     cheap = False
     can_be_careful = True
+    far = misses = 0
+    """For how many more solves the last solution is not tried, and how often in a row it has proved too far off."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -38,9 +54,9 @@ class Tied(Penalized):
         self.y, self.strengths = np.zeros(len(self.roles)), np.zeros(len(self.form.constants))
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> FormRows:
         """The form's rows."""
-        return Rows.of(self.form, self.problem.natural)
+        return FormRows(self.problem, self.form, Triangle())
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy serves another form, so it leaves behind what was derived from this one."""
@@ -73,19 +89,55 @@ class Tied(Penalized):
         ratios = quotient(strengths, self.strengths, 1.0)
         self.y, self.strengths = self.y * np.append(ratios, ratios[1:].prod())[self.roles], strengths.copy()
 
-    @np.errstate(all="ignore")
     def _solve(self, model: QuadraticModel, strengths: Array) -> Array:
+        return self._settle(model, strengths, None)
+
+    def _meet_budget(self, model: QuadraticModel, point: Points) -> tuple[Array, list[float]]:
+        if not self.cheap and point.budgets[0, 0] > 0 and CentralPath.takes(self.form):
+            with suppress(Unsolved):
+                strengths = point.strengths(np.array([[self.multiplier]]))[0]
+                found = self._settle(model, strengths, float(point.budgets[0, 0]))
+                self.multiplier = float(strengths[BUDGETS])
+                return found, [self.multiplier]
+        return super()._meet_budget(model, point)
+
+    @np.errstate(all="ignore")
+    def _settle(self, model: QuadraticModel, strengths: Array, budget: float | None) -> Array:
+        """The variables and the other terms' duals. With a `budget`, its multiplier in `strengths` is found too."""
         self._rescale(strengths)
-        y = self.y
-        method = Lagrangian(self.problem, self.rows, model, strengths)
-        careful = model.careful or method.is_faint
-        try:
-            self.x, self.y = method.solve(self.x, y, careful)
-        except Unsolved:
-            if careful:
-                raise
-            self.x, self.y = Lagrangian(self.problem, self.rows, model, strengths).solve(self.x, y, True)
-        return np.concatenate([self.x, self.y[self.form.width :]])
+        failure, faintness = None, Lagrangian(self.rows, model, strengths).faintness
+        for careful in (True,) if model.careful or faintness < FAINT else (False, True):
+            for start in self._starts(model, strengths, budget, faintness if careful else None):
+                try:
+                    if budget is not None and strengths[BUDGETS]:
+                        z, y = along_tangents(self.rows, model, strengths, budget, start, careful)
+                    else:
+                        z, y = Lagrangian(self.rows, model, strengths).solve(start, careful)
+                    if budget is not None and not strengths[BUDGETS] and self.spent(z) > budget:
+                        continue
+                except Unsolved as error:
+                    failure = error
+                    continue
+                self.x, self.y, self.strengths = z, y, strengths.copy()
+                return np.concatenate([z, y[self.form.width :]])
+        raise failure or Unsolved("No multiplier meets the budget")
+
+    def _starts(
+        self, model: QuadraticModel, strengths: Array, budget: float | None, faintness: float | None
+    ) -> Iterator[Start]:
+        """The last solution, for a few steps; then the end of the central path; and last the former again."""
+        if CentralPath.takes(self.form):
+            if self.y.any() and not self.far:
+                misses, self.misses = self.misses, 0
+                yield Start(self.x, self.y, WARM, FEW_STEPS)
+                self.far, self.misses = 2**misses, misses + 1
+            self.far = max(self.far - 1, 0)
+            z, y, multiplier = CentralPath(self.rows, model, strengths, budget).follow(self.x, faintness)
+            if budget is not None:
+                strengths[BUDGETS] = multiplier
+            yield Start(z, y, NEAR)
+        if budget is None:
+            yield Start(self.x, self.y)
 
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
@@ -98,7 +150,8 @@ class Tied(Penalized):
         self.x, self.y[self._places(smaller)], self.strengths = z, smaller.y, smaller.strengths
         strengths, shown = points.strengths(part.multipliers)[0], None
         if len(smaller.y) - smaller.form.width == len(self.y) - form.width and self._has_few_rows:
-            left = -form.lift(evaluation.gradients[0]) - self.y[form.width :] @ self.rows.A
+            self.y[: form.width] = 0.0
+            left = -form.lift(evaluation.gradients[0]) - self.rows.adjoint(self.y)
             self.y[: form.width] = form.entrywise.nearest(z[None], left[None], strengths[None])[0][0]
             excess = form.coefs(np.abs(left - self.y[: form.width]))
         else:

@@ -1,0 +1,1 @@
+"""The engine for any sum of atoms of linear maps."""

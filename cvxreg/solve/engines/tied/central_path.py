@@ -1,0 +1,147 @@
+"""A start for the Lagrangian, by Mehrotra's predictor-corrector method on a form of tables and norms.
+
+Newton steps on the Lagrangian cross the kinks a few at a time, and from afar take hundreds. This takes about fifteen,
+wherever it starts, but never reaches a kink.
+"""
+
+import numpy as np
+
+from cvxreg.cones.checked import Unsolved
+from cvxreg.forms.atoms import Local, Norm, Table
+from cvxreg.forms.form import BUDGETS, Form
+from cvxreg.solve.engines.tied.barriers import Balls, Barrier, Intervals
+from cvxreg.solve.engines.tied.rows import FormRows
+from cvxreg.solve.quadratic import Expansion, QuadraticModel
+from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import EPS
+
+MOST_STEPS = 80
+TO_BOUNDARY = 0.99
+GAP = 1e-9
+"""It ends once the gap is this share of what is at stake."""
+
+
+class CentralPath:
+    """One minimisation. With a `budget`, the strength of that role is one more unknown."""
+
+    def __init__(self, rows: FormRows, model: QuadraticModel, strengths: Array, budget: float | None) -> None:
+        self.rows, self.model, self.budget, form = rows, model, budget, rows.form
+        own = strengths.copy()
+        own[BUDGETS:] = 0.0 if budget is not None else own[BUDGETS:]
+        atoms = [(form.entrywise.at(own), 0, False)]
+        if budget is not None and form.entrywise.terms[BUDGETS].any():
+            atoms.append((Table(form.entrywise.edges, form.entrywise.terms[BUDGETS]), 0, True))
+        for place, (atom, _, role, _) in enumerate(form.others, 1):
+            limited = budget is not None and role == BUDGETS
+            atoms.append((atom if limited else atom.times(strengths[role]), place, limited))
+        self.barriers: list[tuple[Barrier, int, bool]] = []
+        """Each with the place of its rows, and whether it is under the budget."""
+        for atom, place, limited in atoms:
+            span = rows.spans[place]
+            if isinstance(atom, Table):
+                self.barriers += [(Intervals(atom, rows.typical[span], rows.curvature[span]), place, limited)]
+            elif atom.weights.any():
+                self.barriers += [(Balls(atom), place, limited)]
+        self.count = sum(each.count for each, _, _ in self.barriers) + (budget is not None)
+
+    @staticmethod
+    def takes(form: Form) -> bool:
+        """Whether every term is a table or a Euclidean norm."""
+        return all(isinstance(t.atom, Table) or (isinstance(t.atom, Norm) and not t.atom.positive) for t in form.others)
+
+    def follow(self, z: Array, faintness: float | None) -> tuple[Array, Array, float]:
+        """The variables, the duals of all rows and the budget's multiplier, as near to the minimum as it gets.
+
+        With a `faintness` it has the accuracy of QR, and goes on until kinks that are so much weaker show.
+        """
+        careful = faintness is not None
+        rows, form, unit = self.rows, self.rows.form, self.rows.problem.objective.unit
+        predictor = rows.problem.objective.predictor
+        # A constant column stays where it was unless the form moves it, and the Lagrangian will see to that.
+        start, idle = z, form.lift(np.repeat(predictor.gain == 0, predictor.width))
+        mu, u, loss = unit / max(self.count, 1), rows(z), Expansion(self.model, form.coefs(z), careful)
+        shares = 1 + sum(each.count for each, _, limited in self.barriers if limited)
+        self.multiplier, self.slack = (shares * mu / self.budget, self.budget / shares) if self.budget else (0.0, 0.0)
+        for barrier, place, limited in self.barriers:
+            barrier.start(u[rows.spans[place]], mu, self.multiplier if limited else 1.0)
+        self.widen = self.stronger = 0.0
+        duals, infeasible = self._spread([each.duals() for each, _, _ in self.barriers]), 1.0
+        for _ in range(MOST_STEPS if self.count else 0):
+            gap = self._gap(0.0)
+            if max(gap / unit, infeasible) <= GAP * max(faintness or 1.0, EPS):
+                break
+            try:
+                self._factor(u, gap / self.count, careful)
+            except Unsolved:  # rounding has put a point on its cone's boundary
+                break
+            self.noise = rows.noise(loss.slope, duals) if careful else None
+            gradient = form.lift(loss.gradient()) + rows.adjoint(duals)
+            self._direction(gradient, None)
+            reached = self._gap(1 / max(self._shrinkage(), 1.0))
+            step = self._direction(gradient, max((reached / gap) ** 3, 1e-4) * gap / self.count)
+            if not (length := TO_BOUNDARY / np.maximum(self._shrinkage(), TO_BOUNDARY)) > 1e-6 or np.isnan(step).any():
+                break
+            for barrier, _, _ in self.barriers:
+                barrier.advance(length)
+            loss.bend(form.coefs(step))
+            loss.advance(length)
+            self.multiplier, self.slack = self.multiplier + length * self.stronger, self.slack + length * self.widen
+            z, u, infeasible = z + length * step, u + length * self.change, infeasible * (1 - length)
+            duals = self._spread([each.duals() for each, _, _ in self.barriers])
+        binds = self.budget and self.multiplier * self.budget / unit > self.slack / self.budget
+        return np.where(idle, start, z), duals, self.multiplier if binds else 0.0
+
+    def _spread(self, values: list[Array]) -> Array:
+        """The sum over all rows of one array for each barrier."""
+        total = np.zeros(len(self.rows.offset))
+        for each, (_, place, _) in zip(values, self.barriers, strict=True):
+            total[self.rows.spans[place]] += each
+        return total
+
+    def _gap(self, length: float) -> float:
+        own = (self.multiplier + length * self.stronger) * (self.slack + length * self.widen)
+        return own + sum(each.gap(length) for each, _, _ in self.barriers)
+
+    def _shrinkage(self) -> float:
+        own = max(-self.stronger / self.multiplier, -self.widen / self.slack) if self.budget else 0.0
+        return float(np.max([own, *(each.shrinkage() for each, _, _ in self.barriers)]))
+
+    def _factor(self, u: Array, mu: float, careful: bool) -> None:
+        rows = self.rows
+        found = [Local(u[span], u[span], 0 * u[span]) for span in rows.spans]
+        for barrier, place, _ in self.barriers:
+            local = barrier.linearize(u[rows.spans[place]])
+            found[place] = local._replace(across=local.across + found[place].across)
+        # Where the objective is flat, a barrier would push a variable away without end.
+        damping = mu * (not careful) / rows.typical[rows.spans[0]] ** 2
+        self.system = rows.factor(self.model.curvature, found[0].across + damping, found[1:], careful)
+
+    def _respond(self, change: Array, stronger: float) -> Array:
+        spans = self.rows.spans
+        return self._spread([b.respond(change[spans[at]], stronger * limited) for b, at, limited in self.barriers])
+
+    def _step(self, gradient: Array, stronger: float, goal: float) -> tuple[Array, float]:
+        """The step for a change in the multiplier, and by how much it would then miss the budget."""
+        rows = self.rows
+        duals = self._respond(np.zeros(len(rows.offset)), stronger)
+        noise = None if self.noise is None else self.noise + rows.noise(0.0, duals)
+        step = -self.system.solve(gradient + rows.adjoint(duals), noise)
+        self.change = rows.linear(step)
+        self._respond(self.change, stronger)
+        if not self.budget:
+            return step, 0.0
+        self.stronger, self.widen = stronger, goal - self.slack * (1 + stronger / self.multiplier)
+        spent = rows.form.constants[BUDGETS] + sum(each.spent() for each, _, limited in self.barriers if limited)
+        return step, spent + self.slack + self.widen - self.budget
+
+    def _direction(self, gradient: Array, mu: float | None) -> Array:
+        """The predictor, or with `mu` the corrector. The miss of the budget is linear in the multiplier's change."""
+        goal = (mu - self.stronger * self.widen) / self.multiplier if mu and self.budget else 0.0
+        for barrier, _, _ in self.barriers:
+            barrier.aim(mu)
+        step, miss = self._step(gradient, 0.0, goal)
+        if not self.budget:
+            return step
+        if mu is None:
+            self.rate = (self._step(gradient, self.multiplier, goal)[1] - miss) / self.multiplier
+        return self._step(gradient, -miss / self.rate, goal)[0]

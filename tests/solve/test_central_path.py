@@ -1,0 +1,61 @@
+"""The interior-point start of the engine for tied terms, and budgets that it meets without a search."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+import cvxreg as cr
+from cvxreg.forms.face import Bend
+from cvxreg.solve.curvature import Curvature
+from cvxreg.solve.engines.tied.engine import engine
+from cvxreg.solve.structured import Structure, Triangle
+from tests.support import make_data
+
+PENALTIES = {
+    "groups": cr.GroupL2([[0, 1], [2, 3, 4], [5]]),
+    "latent": cr.LatentGroupL2([[0, 1, 2], [2, 3], [3, 4, 5]]),
+    "elastic net": cr.L1() + cr.L2Squared(),
+    "trend": cr.TotalVariation(order=2) + 0.1 * cr.L2(),
+    "huber and dead zone": cr.CustomPenalty(
+        lambda b: cp.sum(cp.huber(cp.diff(b), 0.3)) + cp.sum(cp.pos(cp.abs(b) - 0.1))
+    ),
+}
+
+
+def declared_optimum(model, X, y):
+    return model.to_cvxpy(X, y).problem.solve(solver="CLARABEL")
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+@pytest.mark.parametrize("loss", [cr.SquaredLoss(), cr.QuantileLoss(0.7), cr.HingeLoss()], ids=repr)
+def test_both_forms_agree_with_the_declaration(loss, name, monkeypatch):
+    X, y = make_data(loss, n=80)
+    model = cr.Model(loss, PENALTIES[name], lam=0.03, constraints=[cr.LinearConstraint(np.ones(6), -1.0, 0.5)])
+    fit = model.fit(X, y, solver="tied")
+    assert fit.objective == pytest.approx(declared_optimum(model, X, y), rel=1e-7)
+
+    monkeypatch.setattr(engine.Penalized, "_meet_budget", lambda *_: pytest.fail("It searched for the multiplier."))
+    limited = model.as_constrained(0.7 * fit.penalty_value)
+    fit = limited.fit(X, y, solver="tied")
+    assert fit.route.endswith("tied terms")
+    assert fit.objective == pytest.approx(declared_optimum(limited, X, y), rel=1e-7)
+
+
+def test_a_budget_that_does_not_bind_has_no_multiplier():
+    X, y = make_data(n=80)
+    fit = cr.Model(cr.QuantileLoss(0.7), constraints=[cr.L2() <= 1e3]).fit(X, y, solver="tied")
+    assert fit.route == "loss as atoms > tied terms"
+    assert fit.duals[0] == 0
+    assert_allclose(fit.coef, cr.quantile(0.7).fit(X, y).coef, atol=1e-9)
+
+
+def test_long_rows_beside_a_nearly_singular_sparse_part():
+    rng, size = np.random.default_rng(0), 300
+    diagonal = np.where(np.arange(size) % 30, 1e6, 1e-6)
+    chain, long = sp.csr_array(np.diff(np.eye(size), axis=0)[::7]), rng.standard_normal((12, size))
+    bend = Bend(diagonal).plus_rows(chain, np.ones(chain.shape[0])).plus_rows(long, np.full(12, 1e4))
+    structure = Structure(Curvature.of_diagonal(np.zeros(size)), np.arange(size), bend)
+    x = rng.standard_normal(size)
+    assert_allclose(structure.solver(np.ones(size), None, Triangle())(bend.dot(x)), x, atol=1e-9)
