@@ -40,6 +40,11 @@ class QuadraticModel:
         """That accuracy, in the units of each entry's gradient."""
         return self.scale * (self.accuracy * self.slope)
 
+    @property
+    def budget_accuracy(self) -> float:
+        """By what share of itself a budget may be missed."""
+        return 1e-2 if self.provisional else max(1e-13, 0.1 * self.accuracy)
+
     def gradient_at(self, x: Array) -> Array:
         """The model's gradient."""
         return self.gradient + self.curvature.dot(x - self.centre)

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from math import exp, log
 from typing import Self
 
 import numpy as np
@@ -100,7 +101,8 @@ class Penalized(Engine):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.multiplier = 0.0
+        self.multiplier = self.rate = 0.0
+        """The last budget's multiplier, and how fast the relative excess fell with its logarithm."""
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
@@ -113,6 +115,7 @@ class Penalized(Engine):
         whole = self.x.copy()
         if previous is not None:
             whole[previous.problem.regularizer.variables], smaller.multiplier = previous.x, previous.multiplier
+            smaller.rate = previous.rate
         smaller.x = whole[problem.regularizer.variables]
         return smaller
 
@@ -153,7 +156,7 @@ class Penalized(Engine):
 
         t, strengths = float(point.budgets[0, 0]), point.strengths(point.budgets)
         tried: dict[float, tuple[Array, float]] = {}
-        close = max(1e-13, 0.1 * model.accuracy)
+        close = model.budget_accuracy
 
         def excess(multiplier: float) -> float:
             if multiplier not in tried:
@@ -175,9 +178,13 @@ class Penalized(Engine):
             if not rising and attempt in (5, 23) and excess(0.0) <= 0:
                 self.multiplier = 0.0
                 return tried[0.0][0], [0.0]
-            before, here = here, here * factor if rising else here / factor
+            if excess(before := here):
+                # A secant step, or one that grows until the root is bracketed.
+                stride = min(abs(excess(here)) / self.rate, log(30.0)) if self.rate and attempt < 4 else log(factor)
+                here, factor = here * exp(stride if rising else -stride), min(factor**1.5, 30.0)
+                if excess(here) != excess(before):
+                    self.rate = max((tried[before][1] - tried[here][1]) / log(here / before), 0.0)
             if excess(before) * excess(here) <= 0:
                 self.multiplier = brentq(excess, before, here, xtol=1e-300, rtol=1e-14, disp=False)
                 return tried[self.multiplier][0], [self.multiplier]
-            factor = min(factor**1.5, 30.0)
         raise Unsolved("No multiplier meets the budget")

@@ -257,11 +257,7 @@ class Newton(Method):
             if objective.has_tails and not self.engine.cheap and evaluation.values[0] >= 0
             else closeness**2
         )
-        options = (
-            {"provisional": provisional, "careful": self.careful, "left": min(max(100 * left, 1e-12), 1.0)}
-            if not self.engine.cheap or self.careful
-            else {}
-        )
+        options = {"provisional": provisional, "careful": self.careful, "left": min(max(100 * left, 1e-12), 1.0)}
         model = objective.model(curvature, state.coef, gradient, max(accuracy, 2 * tol * provisional), **options)
         candidate = self.engine.solve(model, point)
         coef = candidate.variables[0] if candidate.kkt is not None else self.engine.form.coefs(candidate.variables[0])
@@ -277,7 +273,7 @@ class Newton(Method):
         before, after = state.evaluation.values[0], trial.evaluation.values[0]
         if np.isnan(before):  # an extrapolated start has no value to compare with, so only a short step is trusted
             return bool(np.isfinite(after) and (np.abs(step) * self._step_units).max() < 0.1)
-        reach = np.abs(trial.coef) @ self.objective.scale * trial.evaluation.slopes[0]
+        reach = np.abs(state.coef) @ self.objective.scale * state.evaluation.slopes[0]
         rounding = 100 * EPS * (abs(before) + self.objective.unit) + EPS * reach
         return bool(after - before - length * (_gradient(state) @ step) <= 0.9 * length * bend + rounding)
 

@@ -23,7 +23,7 @@ def along_tangents(
     rows: FormRows, model: QuadraticModel, strengths: Array, t: float, start: Start, careful: bool
 ) -> tuple[Array, Array]:
     """The variables and duals that spend t. The multiplier in `strengths` is a guess, and is corrected in place."""
-    form, (z, y), close = rows.form, start[:2], max(1e-13, 0.1 * model.accuracy)
+    form, (z, y), close = rows.form, start[:2], model.budget_accuracy
     for _ in range(MOST_TANGENTS):
         z = z.clip(form.entrywise.edges[:, 0], form.entrywise.edges[:, -1])
         unit = _subgradients(rows, z, y / strengths[BUDGETS])
