@@ -179,7 +179,15 @@ class Selection(Map):
     def adjoint(self, y: Array) -> Array:
         if self.is_identity:
             return y
-        return sum_by(self.index, y * self.gain, self.width) if y.ndim == 1 else super().adjoint(y)
+        if y.ndim == 1:
+            return sum_by(self.index, y * self.gain, self.width)
+        return super().adjoint(y) if self._inverse is None else (y if self.is_plain else y * self.gain).take(self._inverse, -1)
+
+    @cached_property
+    def _inverse(self) -> Array | None:
+        """Each variable's row, if each has exactly one."""
+        once = self.size == self.width and np.bincount(self.index).max(initial=0) == 1
+        return np.argsort(self.index) if once else None
 
     @cached_property
     def absolute(self) -> Map:

@@ -301,6 +301,8 @@ class Conditions:
         slack = self.slack * self.forces[place] + 16 * noise + 30 * scale * np.abs((shaken + changes[1]) / scale).max()
         if duals is not None:  # the step leaves these duals as they were, so they may be off by as much as it changes
             slack = 100 * slack + 2 * np.abs(changes[0]) * (np.abs(changes[0]) <= 1e-6 * self.forces[place])
+        if face.rows is not None and len(free):  # the fixed rows' duals pass rounding from one variable to another
+            slack[free] += 16 * scale[free] * (noise / scale)[free].max()
         untied = np.zeros(len(z), bool)
         untied[free] = True if face.basis is None and face.rows is None else duals is None
         return bool(((np.abs(after) <= slack) | untied).all()), curvature.bent(form.coefs(steps[0]))
@@ -318,14 +320,26 @@ def _judge_unread(
     passed, polished = residuals <= tol, np.array(candidate.snapped)
     if candidate.values is not None:
         return residuals, passed, polished
-    for place in np.flatnonzero(passed & (candidate.kkt > EXACT_KKT) & coefs.any(1)).tolist():
-        kkt, sizes = candidate.kkt[place], np.abs(coefs[place] * objective.scale)
-        # A zero or a tie that the method did not know of shows as a gap no wider than the error.
-        gaps = np.append(np.diff(np.sort(np.abs(coefs[place]))) / np.abs(coefs[place]).max(), sizes / sizes.max())
-        polished[place] &= not ((gaps > 0) & (gaps < max(100 * kkt, CONE_TOL) ** 0.8)).any()
-        # Along a thin direction of X a slight slope adds up, unless the penalty rises there.
-        cost = abs(values[place] @ points.one(place).strengths(candidate.multipliers[place, None])[0])
-        fall = kkt * max(sizes.max() / objective.spread, 1.0) * abs(evaluation.values[place])
-        if fall > 1e3 * tol * cost and not np.isfinite((problem.whole or problem).regularizer.box).all():
-            passed[place] = kkt <= 1e3 * tol * (problem.whole or problem).least_singular_value
+    costs = np.abs(np.vecdot(values, points.strengths(candidate.multipliers)))
+    for place in np.flatnonzero(passed & coefs.any(1)).tolist():
+        kkt, sizes = max(candidate.kkt[place], EPS), np.abs(coefs[place] * objective.scale)
+        if kkt > EXACT_KKT:  # a zero or a tie that the method did not know of shows as a gap no wider than the error
+            gaps = np.append(np.diff(np.sort(np.abs(coefs[place]))) / np.abs(coefs[place]).max(), sizes / sizes.max())
+            polished[place] &= not ((gaps > 0) & (gaps < max(100 * kkt, CONE_TOL) ** 0.8)).any()
+        unit = abs(evaluation.values[place]) if candidate.units is None else candidate.units[place]
+        fall = kkt * max(sizes.max() / objective.spread, 1.0) * unit
+        passed[place] = _is_placed(problem.whole or problem, kkt, fall, costs[place], tol)
     return residuals, passed, polished
+
+
+def _is_placed(problem: Problem, kkt: float, fall: float, cost: float, tol: float) -> bool:
+    """Whether a small residual means a small error. Along a thin direction of X a slight slope adds up to a `fall`.
+
+    That is harmless if it is small beside the penalties' `cost`. Along a null direction nothing else places the fit.
+    """
+    if fall <= (1e6 if kkt <= EXACT_KKT else 1e3) * tol * cost or np.isfinite(problem.regularizer.box).all():
+        return True
+    rank = problem.rank()
+    if cost > 0 and rank is not None and rank < problem.data.columns.count + problem.model.intercept:
+        return False
+    return kkt <= max(1e3 * tol * problem.least_singular_value, EXACT_KKT)

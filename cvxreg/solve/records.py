@@ -85,6 +85,8 @@ class Candidate(Batch):
     """With a `kkt`: whether the kinks that the method knows of were made exact."""
     values: Any = None
     """Each role's value, if the pass that gave the `kkt` found them too."""
+    units: Any = None
+    """With a `kkt` from a cone program: the size of objective that it is relative to."""
 
 
 @dataclass(frozen=True)

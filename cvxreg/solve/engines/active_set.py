@@ -1,24 +1,22 @@
 """An exact engine for any table on single variables: a primal active-set method on a Cholesky factor."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Smooth
-from cvxreg.forms.atoms.smooth import total_jet
 from cvxreg.solve.engines.base import Penalized
+from cvxreg.solve.engines.smooth_terms import with_smooth_terms
 from cvxreg.solve.hessians import WORTH_LAPACK, Hessians
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Solution
 from cvxreg.solve.tables import Tables, each_row
 from cvxreg.support.arrays import Array, cholesky
-from cvxreg.support.tolerances import ROUNDING
 
 MOST_DENSE = 4000
 """The most coefficients for which a dense Hessian is factored or swept."""
-MOST_ROUNDS = 60
 
 
 class ActiveSet(Penalized):
@@ -145,60 +143,14 @@ class ActiveSet(Penalized):
         self.free, self.ridge, self.lineage = order[:count], ridge[:count], lineage
         return result
 
-    def _jet(self, z: Array, strengths: Array) -> Array:
-        """The smooth terms' value and two derivatives in each variable."""
-        total = np.zeros((3, *z.shape))
-        for atom, argument, role, _ in self.form.others:
-            value, first, second = (each * strengths[:, role, None] for each in total_jet([atom], argument(z)))
-            sizes: Any = argument.absolute
-            total += (
-                sizes.adjoint(value / sizes.gain),
-                argument.adjoint(first),
-                sizes.adjoint(np.nan_to_num(second, posinf=np.inf) * sizes.gain),
-            )
-        return total
-
-    @np.errstate(all="ignore")
     def _with_smooth_terms(self, model: QuadraticModel, strengths: Array, terms: Array) -> Array:
-        """Proximal Newton steps. Where a second derivative is infinite, as that of |x|^1.5 at 0, a secant stands in."""
-        form, natural = self.form, self.problem.natural
-        z, start = np.tile(self.x, (len(strengths), 1)), self.x.copy()
-        result, pending, allowance = z.copy(), np.arange(len(z)), 100 * form.lift(model.allowance)
-        for _ in range(MOST_ROUNDS):
-            s = strengths[pending]
-            _, first, second = self._jet(z, s)
-            gradient = form.lift(model.gradient + (form.coefs(z) - model.centre) @ model.curvature.dense)
-            if not (sharp := np.isfinite(second)).all():
-                pull = -(gradient + first) - form.entrywise.nearest(z, -(gradient + first), s)[0]
-                secant = np.zeros(z.shape)
-                for _ in range(4):
-                    step = pull / (natural + secant)
-                    secant = np.nan_to_num((self._jet(z + step * ~sharp, s)[1] - first) / step, posinf=0.0, neginf=0.0)
-                second = np.where(sharp, second, secant)
-            own = terms[pending]
-            own[:, 0] += (first - second * z)[..., None]
-            own[:, 1] += second[..., None]
-            self.x[:] = start if len(z) > 1 and pending[0] == 0 else z[0]
-            target = self._solve(model, own)
-            step, resolution = target - z, self.problem.resolution(target)
-            # Only the smooth terms can make a full step too long: their rise is compared with the model's.
-            bent = np.vecdot(form.coefs(step) @ model.curvature.dense, form.coefs(step)) + np.vecdot(
-                step * second, step
-            )
-            lengths = np.ones(len(z))
-            for _ in range(30):
-                rise = np.vecdot(self._jet(z + lengths[:, None] * step, s)[1] - first, step)
-                if not (
-                    long := ~(rise <= bent * (2 - lengths) * 0.9 + 1e-13 * np.vecdot(np.abs(first), np.abs(step)))
-                ).any():
-                    break
-                lengths[long] /= 2
-            z = np.where(lengths[:, None] == 1, target, z + lengths[:, None] * step)
-            missed = np.abs(self._jet(z, s)[1] - first - second * step)
-            settled = (np.abs(step) <= 1e-5 * resolution) & (missed <= allowance + ROUNDING * np.abs(first))
-            result[pending], unsettled = z, ~settled.all(1)
-            pending, z = pending[unsettled], z[unsettled]
-            if not len(pending):
-                self.x[:] = result[-1]
-                return result
-        raise Unsolved("The smooth terms did not settle")
+        z = np.tile(self.x, (len(strengths), 1))
+
+        def solve(pending: Array, slopes: Array, curvatures: Array) -> Array:
+            self.x[:] = z[pending[0]]
+            z[pending] = self._solve(model, terms[pending] + np.stack([slopes, curvatures], 1)[..., None])
+            return z[pending]
+
+        result = with_smooth_terms(self.problem, model, strengths, z.copy(), solve)
+        self.x[:] = result[-1]
+        return result

@@ -119,6 +119,7 @@ class Conic(Engine):
             kkt=np.array([max(answer.error, draft)]),
             constraint_duals=objects([regularizer.duals_of_program(y)]) if shown else None,
             snapped=np.array([answer.polished]),
+            units=np.array([unit]),
         ), answer
 
     def solve(self, model: QuadraticModel, points: Points) -> Candidate:

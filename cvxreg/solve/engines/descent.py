@@ -16,14 +16,16 @@ from cvxreg.solve.engines.active_set import MOST_DENSE
 from cvxreg.solve.engines.base import Penalized
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
-from cvxreg.solve.system import factor
+from cvxreg.solve.system import System, factor
 from cvxreg.support.arrays import Array, extrapolate
 from cvxreg.support.memory import require_memory
 
 PLAIN, ONE_SIDED, NORM, EXCLUSIVE, LARGEST = range(5)
 """The kinds of block that the kernel knows."""
 SWEEPS = 6
-MOST_ROUNDS = 400
+MOST_ROUNDS, MOST_KNOTS = 400, 100
+SLOW = 16
+"""Newton steps come this much sooner once sweeps alone have proved too slow."""
 LARGEST_BLOCK = 400
 
 
@@ -113,6 +115,8 @@ class CoordinateDescent(Penalized):
 
     name = "coordinate descent"
     layout: Layout | None = None
+    slow = False
+    """Whether sweeps alone have proved too slow, as they will again further down a path."""
     solved: tuple[tuple[float, Array], ...] = ()
     """The strengths and variables of the last minima of one quadratic, from which the next start is extrapolated."""
 
@@ -132,6 +136,7 @@ class CoordinateDescent(Penalized):
     def restrict(self, problem: Problem, previous: Self | None) -> Self:
         smaller = super().restrict(problem, previous)
         if previous is not None:
+            smaller.slow = previous.slow
             smaller.solved = tuple((s, np.append(x, smaller.x[len(x) :])) for s, x in previous.solved)
         return smaller
 
@@ -167,7 +172,8 @@ class CoordinateDescent(Penalized):
                 rounds += 1
                 # Take a Newton step once the sweeps have cost more than its factorization will.
                 order = min(int(np.count_nonzero(state[:d])), 2 * model.curvature.row_count)
-                if rounds >= 4 + order**2 / (40 * layout.M.shape[1]):
+                if rounds >= (4 + order**2 / (40 * layout.M.shape[1])) / (SLOW if self.slow else 1):
+                    self.slow = True
                     self._newton(state, strength)
                     rounds = 0
             else:
@@ -184,15 +190,17 @@ class CoordinateDescent(Penalized):
         guess = extrapolate([each[0] for each in self.solved], [each[1] for each in self.solved], strength[1:].sum())
         return None if guess is None else self._within_pieces(guess, self.solved[-1][1])
 
+    def _pieces(self, x: Array) -> tuple[Array, Array]:
+        """The nearest knots on either side."""
+        assert self.layout is not None
+        edges, x = self.layout.edges, x[:, None]
+        return np.where(edges <= x, edges, -np.inf).max(1), np.where(edges >= x, edges, np.inf).min(1)
+
     def _within_pieces(self, moved: Array, x: Array) -> Array:
         """A point with each entry stopped at the first knot on its way from x, and left at 0 if it was there."""
         assert self.layout is not None
-        edges = self.layout.edges
-        if edges.shape[1] > 2 or np.isfinite(edges).any():
-            moved = moved.clip(
-                np.where(edges <= x[:, None], edges, -np.inf).max(1),
-                np.where(edges >= x[:, None], edges, np.inf).min(1),
-            )
+        if np.isfinite(self.layout.edges).any():
+            moved = moved.clip(*self._pieces(x))
         return np.where((x == 0) & bool(self.form.others), 0.0, moved)
 
     def _state(self, x: Array) -> Array:
@@ -223,12 +231,32 @@ class CoordinateDescent(Penalized):
         system = factor(
             self.layout.curvature, form.places[free], face.bend.on(free), self.problem.natural[free], face.basis, False
         )
-        direction[free] = -system.solve(found.residual[0, free])
-        # Besides fixed fractions, try stopping where the first variable reaches 0.
-        crossing = direction * x < 0
-        for length in (1.0, 0.3, 0.1, (-x[crossing] / direction[crossing]).min(initial=0.03)):
+        low, high = self._pieces(x)
+        if (self.layout.kinds == ONE_SIDED).any():
+            low, high = np.where(x > 0, np.maximum(low, 0.0), low), np.where(x < 0, np.minimum(high, 0.0), high)
+        direction[free] = _bent_step(system, found.residual[0, free], (low - x)[free], (high - x)[free])
+        for length in (1.0, 0.3, 0.1, 0.03):
             if self._try(state, self._state(self._within_pieces(x + length * direction, x)), strength):
                 return
+
+
+def _bent_step(system: System, gradient: Array, low: Array, high: Array) -> Array:
+    """Follow the Newton step, and hold each variable at the limit that it meets. One factor serves all the way."""
+    step, rest, held = np.zeros(len(gradient)), -system.solve(gradient), np.zeros((0, len(gradient)))
+    stopped = np.zeros(len(gradient), bool)
+    for _ in range(MOST_KNOTS):
+        limits = np.where(rest > 0, high, low)
+        lengths = np.divide(limits - step, rest, out=np.ones(len(step)), where=rest != 0)
+        if not len(step) or (length := lengths[j := lengths.argmin()]) >= 1:
+            return step + rest
+        step, rest = step + length * rest, (1 - length) * rest
+        column = system.solve(1.0 * (np.arange(len(step)) == j)) - held[:, j] @ held
+        if not column[j] > 0:
+            break
+        step[j], rest = limits[j], rest - column * (rest[j] / column[j])
+        held, stopped[j] = np.vstack([held, column / np.sqrt(column[j])]), True
+        rest[stopped] = 0.0
+    return step
 
 
 def _anderson(history: Array, d: int, layout: Layout) -> Array:

@@ -163,6 +163,7 @@ class InteriorPoint(Cone):
             kkt=np.array([error]),
             constraint_duals=shown,
             snapped=np.ones(1, bool),
+            units=np.array([pieces.slope * spread]),
         )
         return Minimum(z, slopes[: joined.first], candidate)
 

@@ -71,7 +71,7 @@ class CentralPath:
             if max(gap / unit, infeasible) <= GAP * max(faintness or 1.0, EPS):
                 break
             try:
-                self._factor(u, gap / self.count, careful)
+                self._factor(z, u, gap / self.count, careful)
             except Unsolved:  # rounding has put a point on its cone's boundary
                 break
             self.noise = rows.noise(loss.slope, duals) if careful else None
@@ -106,14 +106,15 @@ class CentralPath:
         own = max(-self.stronger / self.multiplier, -self.widen / self.slack) if self.budget else 0.0
         return float(np.max([own, *(each.shrinkage() for each, _, _ in self.barriers)]))
 
-    def _factor(self, u: Array, mu: float, careful: bool) -> None:
+    def _factor(self, z: Array, u: Array, mu: float, careful: bool) -> None:
         rows = self.rows
         found = [Local(u[span], u[span], 0 * u[span]) for span in rows.spans]
         for barrier, place, _ in self.barriers:
             local = barrier.linearize(u[rows.spans[place]])
             found[place] = local._replace(across=local.across + found[place].across)
         # Where the objective is flat, a barrier would push a variable away without end.
-        damping = mu * (not careful) / rows.typical[rows.spans[0]] ** 2
+        scale = rows.problem.scale
+        damping = mu * (scale / max(rows.problem.objective.spread, np.abs(z * scale).max())) ** 2
         self.system = rows.factor(self.model.curvature, found[0].across + damping, found[1:], careful)
 
     def _respond(self, change: Array, stronger: float) -> Array:

@@ -67,6 +67,8 @@ class Lagrangian:
         """The minimiser with exact zeros and ties, and the duals of all rows."""
         rows, problem, self.careful = self.rows, self.problem, careful
         z, y, self.sigma = start.z, start.y, self.sigma * start.stiffer
+        if careful:  # where the columns' effects cancel, the variables are far larger than is typical
+            self.sigma[self.force > 0] /= max(np.abs(z * problem.scale).max() / problem.objective.spread, 1.0)
         self.most = start.most or MOST_STEPS + 3 * len(z) * careful
         self.loss, before = Expansion(self.model, self.form.coefs(z), careful), np.full(len(y), np.inf)
         accuracy = min(max(self.model.accuracy, 1e-11), 1e-4)
