@@ -1,7 +1,7 @@
 """A 20-point path of each model in docs/gallery.md, beside a CVXPY loop: `python -m benchmarks.gallery [names]`.
 
-The models come from the page's own code. The loop solves `to_cvxpy`'s problem at the path's strengths, by setting its
-`Parameter`. The data are generated, at sizes of the order of each paper's experiments.
+The models come from the page's own code. Both get the same strengths, and the loop solves `to_cvxpy`'s problem by
+setting its `Parameter`. The data are generated, at sizes of the order of each paper's experiments.
 """
 
 import argparse
@@ -96,11 +96,17 @@ def make(name: str, size: float) -> Case:
     return Case(model, X, y, extra)
 
 
-def by_path(case: Case) -> tuple[np.ndarray, np.ndarray, str]:
-    """The strengths, their objectives and the routes taken."""
+def grid_of(case: Case) -> np.ndarray:
+    """The strengths of cvxreg's own grid."""
     path = case.model.path(case.X, case.y, data=case.extra, n_lams=POINTS, min_ratio=MIN_RATIO)
-    routes = "; ".join(dict.fromkeys(fit.route for fit in path))
-    return path.lams if case.model.minimises_loss else path.ts, np.array([fit.objective for fit in path]), routes
+    return path.lams if case.model.minimises_loss else path.ts
+
+
+def by_path(case: Case, strengths: np.ndarray) -> tuple[np.ndarray, str]:
+    """The objectives and the routes taken."""
+    grid = {"lams" if case.model.minimises_loss else "ts": strengths}
+    path = case.model.path(case.X, case.y, data=case.extra, **grid)
+    return path.objectives, "; ".join(dict.fromkeys(path.routes))
 
 
 def by_loop(case: Case, strengths: np.ndarray, solver: str) -> np.ndarray:
@@ -135,9 +141,10 @@ def compare(name: str, size: float, limit: float, solver: str) -> list[str]:
     cells: list[str] = []
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         try:
-            pool.apply_async(timed, (by_path, name, 0.0)).get(WARM_UP_LIMIT)
-            ours, (strengths, objectives, routes) = best(pool, limit, by_path, name, size)
-            cells += [f"{ours:.3g} s", routes]
+            pool.apply_async(timed, (grid_of, name, 0.0)).get(WARM_UP_LIMIT)
+            whole, strengths = best(pool, limit, grid_of, name, size)
+            ours, (objectives, routes) = best(pool, limit, by_path, name, size, strengths)
+            cells += [f"{ours:.3g} s", f"{whole:.3g} s", routes]
             theirs, reference = best(pool, limit, by_loop, name, size, strengths, solver)
         except multiprocessing.TimeoutError:
             return [*cells, f"over {limit:g} s", *([f"over {limit / ours:.3g}×"] if cells else [])]
@@ -157,8 +164,10 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in SIZES]:
         parser.error(f"unknown names {unknown}; choose from {', '.join(SIZES)}")
-    print("| Model | X | cvxreg | Routes | CVXPY loop | Speed-up | cvxreg's relative excess in the objective |")
-    print("|---" * 7 + "|")
+    print(
+        "| Model | X | cvxreg | Finding its own grid | Routes | CVXPY loop | Speed-up | cvxreg's relative excess in the objective |"
+    )
+    print("|---" * 8 + "|")
     for name in options.names or SIZES:
         solver = options.solver or ("SCS" if name in SEMIDEFINITE else "CLARABEL")
         n, p = make(name, options.size).X.shape

@@ -10,6 +10,7 @@ from typing import Any
 
 import clarabel
 import cvxpy as cp
+import highspy
 import numpy as np
 import scs
 
@@ -21,6 +22,7 @@ from cvxreg.support.interrupts import interruptible
 
 INFEASIBLE, UNBOUNDED, ENDED = "infeasible", "unbounded", "ended"
 DENSE_ENOUGH_FOR_FAER = 40_000
+MOST_SIMPLEX_ROWS = 8000
 LARGE_SEMIDEFINITE = 200
 """From this many rows in a semidefinite cone, an interior-point step costs as much as a hundred of SCS."""
 CAUGHT_CTRL_C: dict[str, Callable[[Any], bool]] = {
@@ -38,6 +40,8 @@ class Attempt:
     status: str
     x: Array
     y: Array
+    basis: Any = None
+    """That of the simplex method, if it reached an optimal vertex."""
 
 
 def run_clarabel(program: Program, accuracy: float) -> Attempt:
@@ -91,6 +95,31 @@ def _clarabel_cones(cones: Cones) -> list[Any]:
         else:
             result.append(clarabel.GenPowerConeT(cones.power[start : stop - 1].tolist(), 1))
     return result
+
+
+def suits_simplex(program: Program) -> bool:
+    """Whether it is a linear program small enough that a first vertex costs no more than a few interior solves."""
+    return not len(program.P.val) and 0 < program.m <= MOST_SIMPLEX_ROWS and program.cones.kind.max() <= NONNEG
+
+
+def run_simplex(program: Program, basis: Any) -> Attempt:
+    """Call HiGHS directly, from a neighbouring program's basis if there is one. Along a path it takes few pivots."""
+    n, m, highs = program.n, program.m, highspy.Highs()
+    highs.silent()
+    for name in ("primal_feasibility_tolerance", "dual_feasibility_tolerance"):
+        highs.setOptionValue(name, 1e-10)
+    highs.setOptionValue("simplex_iteration_limit", 2 * (n + m))
+    highs.setOptionValue("small_matrix_value", 1e-12)
+    A, free, lower = program.A.csc(m, n), np.full(n, np.inf), np.where(program.cones.kind == ZERO, program.b, -np.inf)
+    entries = A.indptr.astype(np.int32), A.indices.astype(np.int32), A.data
+    highs.passModel(n, m, A.nnz, 1, 1, 0.0, program.q, -free, free, lower, program.b, *entries, np.zeros(n, np.int32))
+    if basis is not None:
+        highs.setBasis(basis)
+    interruptible(lambda _: highs.run(), program.entries)
+    if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        return Attempt(ENDED, np.full(n, np.nan), np.zeros(m))
+    solution = highs.getSolution()
+    return Attempt(ENDED, np.array(solution.col_value), -np.array(solution.row_dual), highs.getBasis())
 
 
 def suits_scs(program: Program) -> bool:

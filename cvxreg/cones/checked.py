@@ -1,7 +1,8 @@
 """Solve a cone program and prove it: rescale, solve, polish, check, and try again differently if need be."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -22,6 +23,7 @@ from cvxreg.support.tolerances import EXACT_KKT, POLISHED
 LOOSE, TIGHT_ACCURACY = 1e-8, 1e-12
 LARGE_PROGRAM = 20_000
 POLISH_ROUNDS = 12
+SIMPLEX = "simplex"
 FALLBACKS = (cp.ECOS, cp.HIGHS, cp.SCS)
 
 
@@ -45,6 +47,8 @@ class Answer:
     solver: str
     polisher: Polisher | None
     """Kept for a neighbouring program, which usually has the same pattern."""
+    basis: Any = None
+    """Likewise the simplex method's; or False once that has failed on such a program."""
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,18 @@ def solve_checked(
     search = _Search(program, units, tol, draft, None if start is None else start.polisher)
     if start is None and solver is None and not program.cones.kind.any():  # one linear system, with nothing to guess
         start = Answer(np.zeros(program.n), np.zeros(program.m), np.inf, np.inf, False, cp.CLARABEL, None)
+    basis = None
     if start is not None and (len(start.x), len(start.y)) == (program.n, program.m):
-        scaled = search.first
-        y = start.y / (scaled.unit * scaled.rows.val)
-        search.consider(scaled, Attempt(backends.ENDED, start.x / scaled.size, y), start.solver, cold=False)
+        scaled, basis = search.first, start.basis
+        if solver is None and not draft and basis is not False and backends.suits_simplex(program):
+            attempt = backends.run_simplex(scaled.program, basis)
+            search.consider(scaled, attempt, SIMPLEX, cold=True)
+            basis = attempt.basis if search.finished else False
+        else:
+            y = start.y / (scaled.unit * scaled.rows.val)
+            search.consider(scaled, Attempt(backends.ENDED, start.x / scaled.size, y), start.solver, cold=False)
         if search.finished:
-            return search.result(solver)
+            return replace(search.result(solver), basis=basis)
         search.best, search.rough = None, None
     for scaled, name, accuracy in search.attempts(solver):
         if name is None:
@@ -101,7 +111,7 @@ def solve_checked(
             search.consider(scaled, attempt, name or cp.CLARABEL, cold=True)
         if search.finished or (search.best is not None and accuracy == TIGHT_ACCURACY):
             break
-    return search.result(solver)
+    return replace(search.result(solver), basis=basis)
 
 
 def minimize_auxiliary(function: Program, coef: Array) -> Array:
@@ -177,7 +187,11 @@ class _Search:
         """The better of a solver's point and its polished form."""
         raw = Point(attempt.x, attempt.y, residual(program, attempt.x, attempt.y, shrunk) if cold else np.inf)
         hopeless = cold and raw.error > 1e-5 and program.m > LARGE_PROGRAM
-        if hopeless or (self.draft and raw.error <= self.tol) or (program.cones.kind > SOC).any():
+        if (
+            hopeless
+            or raw.error <= (self.tol if self.draft else POLISHED * (attempt.basis is not None))
+            or (program.cones.kind > SOC).any()
+        ):
             return raw
         if self.polisher is None or not self.polisher.fits(program):
             self.polisher = Polisher(program)

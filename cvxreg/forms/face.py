@@ -188,8 +188,8 @@ class Face:
                 continue
             target = local.point - argument.offset
             if local.rotation is not None:
-                turned = local.rotation[held]
-                pins.append((sp.csr_array(turned @ argument.matrix), turned @ target, np.zeros(len(turned), bool)))
+                turned, values_held = ((local.rotation @ each)[held] for each in (argument.compact, target))
+                pins.append((turned, values_held, np.zeros(len(turned), bool)))
                 continue
             pooled = held & (local.cluster >= 0) if local.cluster is not None else np.zeros(len(held), bool)
             single = held & ~pooled & (argument.counts == 1)

@@ -11,6 +11,7 @@ import numpy as np
 from cvxreg.forms.atoms import Smooth, Table, piecewise
 from cvxreg.forms.atoms.smooth import Jet, total_jet
 from cvxreg.forms.atoms.softmax import LogSumExp, softmax_jet
+from cvxreg.forms.form import Form
 from cvxreg.forms.joint import Joint
 from cvxreg.forms.maps import Selection
 from cvxreg.forms.read import AGREEMENT, MISMATCH, describe
@@ -207,6 +208,8 @@ class Unread(RowLoss):
     reasons: tuple[str, ...]
     offset: Any = 0.0
     is_whole: bool = False
+    form: Form | None = None
+    """For a loss on the whole sample: its terms in all the predictions, if they can be read."""
 
     def margins(self, spread: float) -> Callable[[Any], Any] | None:
         return None if self.is_whole else super().margins(spread)

@@ -181,7 +181,11 @@ class Selection(Map):
             return y
         if y.ndim == 1:
             return sum_by(self.index, y * self.gain, self.width)
-        return super().adjoint(y) if self._inverse is None else (y if self.is_plain else y * self.gain).take(self._inverse, -1)
+        return (
+            super().adjoint(y)
+            if self._inverse is None
+            else (y if self.is_plain else y * self.gain).take(self._inverse, -1)
+        )
 
     @cached_property
     def _inverse(self) -> Array | None:

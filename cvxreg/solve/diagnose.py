@@ -139,7 +139,7 @@ def _separated(problem: Problem, point: Points) -> bool:
         each = 0 * eta if declare is None else declare(eta)
         return -cp.sum(each), [each >= 0, each <= 1]
 
-    rows, sizes = over_rows(objective, margins)
+    rows, sizes, _ = over_rows(objective, margins)
     held = np.flatnonzero(regularizer.held(point))
     pins = Entries(np.arange(len(held)), held, np.ones(len(held)))
     pinned = Program(rows.shared, np.zeros(rows.shared), A=pins, b=np.zeros(len(held)), cones=Cones.of(ZERO, len(held)))

@@ -31,6 +31,8 @@ def _loss_lines(problem: Problem) -> list[str]:
         return [rows.kind]
     if rows.derivatives is not None:
         return ["smooth, by the derivatives that were given"]
+    if rows.form is not None:
+        return [f"{_atom(term)} of the predictions" for term in rows.form.terms]
     return [f"needs the cone solver: {reason}" for reason in rows.reasons]
 
 

@@ -9,7 +9,8 @@ from cvxreg.errors import SolverError
 from cvxreg.forms.atoms import Norm, Nuclear, Ordered, Table
 from cvxreg.forms.form import FIXED, MOVING
 from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH
-from cvxreg.forms.optimality import threshold
+from cvxreg.forms.optimality import dual_norms, threshold
+from cvxreg.parts.constraints import Bounds
 from cvxreg.parts.penalties import L1
 from cvxreg.solve.engines.base import OVERWHELMING
 from cvxreg.solve.engines.descent import CoordinateDescent
@@ -20,12 +21,13 @@ from cvxreg.solve.records import Solution
 from cvxreg.solve.run import points_at, solve_points
 from cvxreg.solve.setup import set_up
 from cvxreg.support.arrays import Array, quotient
-from cvxreg.support.tolerances import DEFAULT_TOL
+from cvxreg.support.tolerances import DEFAULT_TOL, POLISHED
 
 STRIDE = 8.0
 NEARLY_NULL, FULL_GAIN = 1e-2, 0.1
 JUST_ABOVE = 1 + 1e-9
 """At lambda_max itself the null fit can tie with others, so a grid starts just above it."""
+JUST_BELOW = 1e-6
 
 
 class Top(NamedTuple):
@@ -66,6 +68,8 @@ def top_of_grid(problem: Problem) -> Top:
         return Top(lam * (1 + 1e-13 if isinstance(problem.objective, Squares) else JUST_ABOVE), True)
     if problem.objective.kind == SMOOTH and _is_homogeneous(problem) and (lam := _dual_norm(problem)) is not None:
         return Top(lam, True)
+    if problem.objective.kind != SMOOTH and (lam := _from_subgradient(problem)) is not None:
+        return Top(lam, True)
     return _search(problem)
 
 
@@ -90,6 +94,27 @@ def from_gradient(problem: Problem) -> float | None:
         ):
             return None  # a ridge only ever approaches 0
     return threshold(form, z, form.lift(gradient), DEFAULT_TOL * objective.slope * problem.scale)
+
+
+def _from_subgradient(problem: Problem) -> float | None:
+    """lambda_max of a gauge under a loss with kinks, if the null fit's subgradient gives it.
+
+    That is the dual of holding the coefficients at 0. Where it is not unique it may give too much, which one fit shows.
+    """
+    regularizer, form = problem.regularizer, problem.regularizer.form
+    if not form.is_gauge or regularizer.constraints:
+        return None
+    with suppress(SolverError):
+        held = probe(problem.with_model(problem.model.replace(penalty=None, constraints=[Bounds(0.0, 0.0)])), 0.0)
+        gradient = -np.ravel(held.found.constraint_duals[0][0]) / (
+            1.0 if regularizer.units is None else regularizer.units
+        )
+        norms = dual_norms(form, form.lift(gradient)[None])
+        if norms is not None and norms[0] > 0 and held.found.residuals[0] <= POLISHED:
+            below = probe(problem, norms[0] * (1 - JUST_BELOW))
+            if below.spent * below.lam > POLISHED * problem.objective.unit:
+                return float(norms[0]) * (1 + JUST_BELOW / 10)
+    return None
 
 
 def _is_homogeneous(problem: Problem) -> bool:

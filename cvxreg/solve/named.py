@@ -4,6 +4,7 @@ import numpy as np
 
 from cvxreg.parts.seeing import SeeingConstraint, SeeingPenalty
 from cvxreg.parts.variables import declaring, minimisers, names_in
+from cvxreg.solve.losses import ignores_shifts
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Solution, objects
 from cvxreg.support.arrays import Array
@@ -13,10 +14,12 @@ def named_in(problem: Problem, lams: Array, solution: Solution) -> Array | None:
     """Those in the solver's variables, from the first of `lams` on. They are best only where no strength is 0."""
     form, z = problem.regularizer.form, solution.variables
     if not form.names:
-        return None
+        return solution.named
     known = z.shape[1] == form.width and np.array_equal(form.coefs(z), solution.coefs)
     best = (lams[: len(z)] > 0) & solution.multipliers.all(1)
-    return objects([form.named(each) if known and fixed else {} for each, fixed in zip(z, best, strict=True)])
+    earlier = [{}] * len(z) if solution.named is None else solution.named
+    each = zip(earlier, z, best, strict=True)
+    return objects([own | form.named(point) if known and fixed else own for own, point, fixed in each])
 
 
 def named_along(problem: Problem, solution: Solution, coefs: Array, intercepts: Array) -> list[dict[str, Array]] | None:
@@ -32,7 +35,8 @@ def named_along(problem: Problem, solution: Solution, coefs: Array, intercepts: 
         pending.append((lambda eta: (loss.declare(eta, block.y, block.weight_or_ones), []), etas.shape[1:], etas))
     if solution.named is None and not pending:
         return None
-    found = [{} for _ in coefs] if solution.named is None else list(map(dict, solution.named))
+    moved = ignores_shifts(problem.objective)  # the intercept was then chosen afterwards
+    found = [{} for _ in coefs] if solution.named is None or moved else list(map(dict, solution.named))
     for declare, shape, arguments in pending:
         names = set(names_in(declare, shape))
         if missing := [place for place, each in enumerate(found) if not each.keys() >= names]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from cvxreg.errors import InputError
 from cvxreg.forms.atoms import Norm, Nuclear, Table
 from cvxreg.forms.form import BUDGETS
-from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH
+from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH, Unread
 from cvxreg.solve import diagnose
 from cvxreg.solve.engines.active_set import ActiveSet
 from cvxreg.solve.engines.base import Engine
@@ -18,9 +18,9 @@ from cvxreg.solve.engines.interior.engine import Cone, InteriorPoint
 from cvxreg.solve.engines.merging.engine import Merging
 from cvxreg.solve.engines.merging.ranked import Ranked
 from cvxreg.solve.engines.proximal import Proximal
-from cvxreg.solve.hessians import Products
-from cvxreg.solve.engines.tied.central_path import CentralPath
 from cvxreg.solve.engines.tied.engine import Tied
+from cvxreg.solve.engines.tied.lifting import has_central_path
+from cvxreg.solve.hessians import Products
 from cvxreg.solve.outer.abreast import Abreast
 from cvxreg.solve.outer.atoms import LossAsAtoms
 from cvxreg.solve.outer.basis import Rebased, Solve
@@ -100,7 +100,7 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
     if as_atoms and not first:
         yield LossAsAtoms(problem, tol)
     if solver in ("auto", "conic"):
-        yield Whole(problem, Conic(problem, tol), tol)
+        yield problem.cone_routes.setdefault(tol, Whole(problem, Conic(problem, tol), tol))
 
 
 def _atoms_come_first(problem: Problem, points: Points) -> bool:
@@ -112,6 +112,10 @@ def _atoms_come_first(problem: Problem, points: Points) -> bool:
         problem.objective.size,
     )
     quick, linear = LossAsAtoms.is_quick(problem), problem.objective.kind == PIECEWISE_LINEAR
+    if isinstance(
+        problem.objective.sample, Unread
+    ):  # as a cone program a sorted sum has an entry for each pair of rows
+        return True
     if quick and (not linear or problem.is_nearly_flat(points)):
         return True
     # Screening leaves a cone solver few enough of very many rows, and a working set of very many columns.
@@ -121,7 +125,7 @@ def _atoms_come_first(problem: Problem, points: Points) -> bool:
     needs_cones = needs_cones or any(
         term.role >= BUDGETS and term.atom.curvatures.any() for term in form.terms if isinstance(term.atom, Table)
     )
-    return needs_cones and CentralPath.takes(form) and not (reduced and linear)
+    return needs_cones and has_central_path(form) and not (reduced and linear)
 
 
 def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -54,6 +55,11 @@ class Problem:
         deviation = moments.deviation[: data.columns.count] if self.model.standardize or not data.is_signal else None
         deviations = deviation if self.model.standardize else None, None if data.is_signal else deviation
         return Context(data.columns, data.classes, moments.count, moments.weight, data.has_offset, *deviations)
+
+    @cached_property
+    def cone_routes(self) -> dict[float, Any]:
+        """For each tolerance, the route that holds the compiled loss and the last answer while a grid is sought."""
+        return {}
 
     @cached_property
     def gram_moments(self) -> Moments:

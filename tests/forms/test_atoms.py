@@ -36,7 +36,8 @@ def hessian(local):
     for place, along in enumerate(() if local.cluster is None else local.along):
         direction = np.where(local.cluster == place, local.direction, 0.0)
         matrix += (along - local.across[local.cluster == place][0]) * np.outer(direction, direction)
-    return matrix if local.rotation is None else local.rotation.T @ matrix @ local.rotation
+    turned = np.eye(len(matrix)) if local.rotation is None else local.rotation @ np.eye(len(matrix))
+    return turned.T @ matrix @ turned
 
 
 @pytest.fixture(params=ATOMS)

@@ -9,13 +9,16 @@ from numpy.testing import assert_allclose
 import cvxreg as cr
 from cvxreg.forms.face import Bend
 from cvxreg.solve.curvature import Curvature
-from cvxreg.solve.engines.tied.engine import engine
+from cvxreg.solve.engines.tied import engine
 from cvxreg.solve.structured import Structure, Triangle
 from tests.support import make_data
 
 PENALTIES = {
     "groups": cr.GroupL2([[0, 1], [2, 3, 4], [5]]),
     "latent": cr.LatentGroupL2([[0, 1, 2], [2, 3], [3, 4, 5]]),
+    "largest": cr.LInf()
+    + cr.CustomPenalty(lambda b: cp.sum_largest(b, 2) + cp.dotsort(b, [2.0, 1.0, 0, 0, -1.0, -1.0])),
+    "sorted": cr.SortedL1(),
     "elastic net": cr.L1() + cr.L2Squared(),
     "trend": cr.TotalVariation(order=2) + 0.1 * cr.L2(),
     "huber and dead zone": cr.CustomPenalty(
@@ -47,7 +50,7 @@ def test_a_budget_that_does_not_bind_has_no_multiplier():
     X, y = make_data(n=80)
     fit = cr.Model(cr.QuantileLoss(0.7), constraints=[cr.L2() <= 1e3]).fit(X, y, solver="tied")
     assert fit.route == "loss as atoms > tied terms"
-    assert fit.duals[0] == 0
+    assert fit.multipliers[0] == 0
     assert_allclose(fit.coef, cr.quantile(0.7).fit(X, y).coef, atol=1e-9)
 
 

@@ -28,8 +28,8 @@ class Local(NamedTuple):
     """A unit vector on the rows of each cluster."""
     along: Any = None
     """Each cluster's curvature along its direction."""
-    rotation: Array | None = None
-    """An orthogonal matrix that takes the rows to those which the Hessian speaks of."""
+    rotation: Any = None
+    """An orthogonal map, applied with @, that takes the rows to those which the Hessian speaks of."""
 
     def smoothed(self, step: Array) -> "Local":
         """With the Hessian of the Moreau envelope, which is finite."""

@@ -1,12 +1,14 @@
 """The sum of a matrix's singular values."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxreg.forms.atoms.base import Blocks, Local
-from cvxreg.support.arrays import Array, quotient
+from cvxreg.support.arrays import Array, Matrix, quotient
 
 MOST_ROTATED = 1600
 """The most entries for which the Hessian is given exactly, which takes a dense matrix of their number squared."""
@@ -54,24 +56,39 @@ class Nuclear(Blocks):
         if not exact:  # as for a Euclidean norm that is bent only as much as at the largest singular value
             bend = quotient(self.weights, values[:, 0] - taken[:, 0], np.inf)
             return Local(point, dual, self.each_row(bend))
-        across, rotation = np.empty(len(u)), np.zeros((len(u), len(u)))
-        for start, size, *each in zip(self.starts, self.sizes, left, values, right, taken, strict=True):
-            block = slice(start, start + size)
-            across[block], rotation[block, block] = _hessian(*each)
-        return Local(point, dual, across / step, rotation=rotation)
+        across = np.concatenate(
+            [_curvatures(left.shape[1], right.shape[1], *each) for each in zip(values, taken, strict=True)]
+        )
+        return Local(point, dual, across / step, rotation=Rotation(left, right))
 
 
-def _hessian(left: Array, values: Array, right: Array, taken: Array) -> tuple[Array, Array]:
-    """The curvatures at step 1, and their directions: the symmetric and skew parts in the singular vectors' basis.
+@dataclass(frozen=True)
+class Rotation:
+    """From each block's entries to the symmetric and skew parts of U'BV, for its singular vectors U and V."""
 
-    The prox's Jacobian is that of Candes, Sing-Long and Trzasko (2013).
-    """
-    m, n, rank, kept = len(left), len(right), len(values), values - taken
-    basis = np.einsum("ai,jb->ijab", left, right).reshape(m, n, -1)
-    i, j = np.triu_indices(rank, 1)
-    basis[i, j], basis[j, i] = (basis[i, j] + basis[j, i]) * 0.5**0.5, (basis[i, j] - basis[j, i]) * 0.5**0.5
+    left: Array
+    right: Array
+
+    def __matmul__(self, A: Matrix) -> Array:
+        A = A.toarray() if sp.issparse(A) else A
+        (blocks, m, _), n = self.left.shape, self.right.shape[1]
+        turned = self.right[:, None] @ (self.left.mT @ A.reshape(blocks, m, -1)).reshape(blocks, m, n, -1)
+        i, j = _pairs(min(m, n))
+        upper, lower = turned[:, i, j] * 0.5**0.5, turned[:, j, i] * 0.5**0.5
+        turned[:, i, j], turned[:, j, i] = upper + lower, upper - lower
+        return turned.reshape(A.shape)
+
+
+@cache
+def _pairs(size: int) -> tuple[Array, ...]:
+    return np.triu_indices(size, 1)
+
+
+def _curvatures(m: int, n: int, values: Array, taken: Array) -> Array:
+    """Those at step 1, on the rotated rows. The prox's Jacobian is that of Candes, Sing-Long and Trzasko (2013)."""
+    rank, kept, (i, j) = len(values), values - taken, _pairs(len(values))
     across = quotient(taken, kept, np.inf)[np.minimum(*np.indices((m, n)))]
     across[np.arange(rank), np.arange(rank)] = np.where((kept > 0) | (taken == 0), 0.0, np.inf)
     across[i, j] = np.where(kept[i] > 0, quotient(taken[i] - taken[j], kept[i] - kept[j]), np.inf)
     across[j, i] = quotient(taken[i] + taken[j], kept[i] + kept[j], np.inf)
-    return across.ravel(), basis.reshape(m * n, -1)
+    return across.ravel()

@@ -1,6 +1,6 @@
 """The base class of losses."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, partial
 from typing import Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ from cvxpy.transforms import indicator
 from cvxreg.cones.compile import Declared, in_cvxpy
 from cvxreg.errors import InputError
 from cvxreg.forms.loss import RowLoss, Unread, read_loss
+from cvxreg.forms.read import read
 from cvxreg.parts.base import Part
 from cvxreg.parts.checks import checked_loss
 from cvxreg.parts.variables import evaluator
@@ -86,10 +87,14 @@ class Loss(Part):
             elif reads or self.is_built_in:
                 shares = None if rows.shape else self._shares(y, rows)
                 found = read_loss(prediction, rows, shares, compare=compare and not self.is_built_in)
+            form = None
+            if reads and not (isinstance(found, RowLoss) or constraints or rows.shape) and len(rows.variables()) == 1:
+                form = read(prediction, rows, compare=compare)
         if isinstance(found, RowLoss):
             return found
         if constraints or not rows.shape or any(each is not prediction for each in rows.variables()):
-            return self._as_whole(prediction.shape, y, self._shares(y, rows), found)
+            whole = self._as_whole(prediction.shape, y, self._shares(y, rows), found)
+            return whole if form is None or form.unread or form.width != form.size else replace(whole, form=form)
 
         def values(eta: Array) -> Array:
             prediction.save_value(eta)

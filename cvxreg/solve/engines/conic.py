@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
 
-from cvxreg.cones.checked import Answer, Units, solve_checked
+from cvxreg.cones.checked import SIMPLEX, Answer, Units, solve_checked
 from cvxreg.cones.compile import Declared, compile_function
 from cvxreg.cones.program import Entries, Program, stack
 from cvxreg.cones.scaling import forced_growth
@@ -21,15 +21,23 @@ from cvxreg.support.arrays import Array
 from cvxreg.support.tolerances import CONE_TOL
 
 
-def over_rows(objective: Objective, declare: Callable[[cp.Expression, Block], Declared]) -> tuple[Program, Array]:
-    """A function of the predictions as a program over [theta, intercepts, predictions, ...], with those three's sizes.
+class OverRows(NamedTuple):
+    """A program, the sizes of its first variables, and what gives the named ones from a solution."""
+
+    program: Program
+    sizes: Array
+    named: Callable[[Array], dict[str, Array]]
+
+
+def over_rows(objective: Objective, declare: Callable[[cp.Expression, Block], Declared]) -> OverRows:
+    """A function of the predictions as a program over [theta, intercepts, predictions, ...].
 
     Only the function passes through CVXPY, which is much faster than sending X with it.
     """
     block, predictor = objective.rows.collect("Solving this model as one cone program"), objective.predictor
     link = predictor.link(block.X)
-    function = compile_function(lambda eta: declare(eta, block), (block.X.n, *predictor.outputs)).program
-    first = link.n - link.m
+    compiled = compile_function(lambda eta: declare(eta, block), (block.X.n, *predictor.outputs))
+    function, first = compiled.program, link.n - link.m
     P, A = function.P, function.A
     moved = replace(
         function,
@@ -39,7 +47,8 @@ def over_rows(objective: Objective, declare: Callable[[cp.Expression, Block], De
         A=A._replace(col=A.col + first),
     )
     sizes = np.concatenate([objective.spread / objective.scale, np.full(link.n - link.shared, objective.spread)])
-    return replace(stack([replace(link, shared=link.n), moved]), shared=link.shared), sizes
+    program = replace(stack([replace(link, shared=link.n), moved]), shared=link.shared)
+    return OverRows(program, sizes, lambda x: compiled.named(x[first : program.n]) if compiled.names else {})
 
 
 class Conic(Engine):
@@ -109,7 +118,7 @@ class Conic(Engine):
         tol = max(self.tol, draft)
         answer = solve_checked(stack([loss, own]), units, tol, solver=self.solver, start=start, draft=draft > 0)
         if self.solver is None:
-            self.name = Conic.name if answer.solver == cp.CLARABEL else f"{Conic.name} by {answer.solver}"
+            self.name = Conic.name if answer.solver in (cp.CLARABEL, SIMPLEX) else f"{Conic.name} by {answer.solver}"
         y = answer.y[loss.m :]
         multipliers = np.where(limits >= 0, np.maximum(y[limits], 0), 0.0)
         shown = regularizer.whole is None and regularizer.constraints and not draft

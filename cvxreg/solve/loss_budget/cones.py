@@ -29,7 +29,7 @@ class Bounded(Whole):
 
     def within(self, budget: float) -> Matched:
         """The fit, with its duals on the scale at which the penalty has the strength 1. Raises `Unsolved`."""
-        problem, objective, (loss, sizes) = self.problem, self.objective, self.loss_program
+        problem, objective, (loss, sizes, _) = self.problem, self.objective, self.loss_program
         # At this strength the penalty has the size of the loss, which is the unit that the program is scaled to.
         point = points_at(problem, np.array([first_guess(problem)]))
         if self.engine.solver is not None:

@@ -9,12 +9,13 @@ import scipy.sparse as sp
 
 from cvxreg.data.design import Dense
 from cvxreg.data.rows import Block
-from cvxreg.forms.atoms import Norm
+from cvxreg.forms.atoms import Norm, Table
 from cvxreg.forms.form import Form, Term
-from cvxreg.forms.loss import SMOOTH, Curves
+from cvxreg.forms.loss import SMOOTH, Curves, Unread
 from cvxreg.forms.maps import Selection, Sparse
 from cvxreg.parts.losses import SquaredLoss
 from cvxreg.solve.engines.tied.engine import Tied
+from cvxreg.solve.losses import ignores_shifts
 from cvxreg.solve.objective import Squares, loss_on, preset
 from cvxreg.solve.outer.method import LeastSquares
 from cvxreg.solve.outer.screening.unknowns import Unknowns
@@ -37,12 +38,14 @@ class LossAsAtoms:
 
     @staticmethod
     def takes(problem: Problem) -> bool:
-        """Whether the loss has kinks or straight pieces, its rows are in memory, and the engine takes the rest."""
+        """Whether the loss has kinks or straight pieces or joins the rows, those are in memory, and the rest suits."""
         objective, ordered = problem.objective, any(each.order for each in problem.regularizer.constraints)
         if objective.loss.is_squares:
             read = objective.loss.outer is not None
+        elif isinstance(loss := objective.sample, Unread):
+            read = loss.form is not None and Tied.knows(loss.form)
         else:
-            read = isinstance(loss := objective.sample, Curves) and (loss.kind != SMOOTH or not loss.smooth)
+            read = isinstance(loss, Curves) and (loss.kind != SMOOTH or not loss.smooth)
         return read and objective.block is not None and not ordered and not Tied.refusal(problem)
 
     @staticmethod
@@ -62,6 +65,12 @@ class LossAsAtoms:
             norm = Norm(np.array([len(weights)]), np.array([objective.loss.factor]))
             return [Term(norm, Sparse(rows, -block.y.ravel()).times(np.sqrt(weights)))]
         loss = loss_on(block)
+        if isinstance(loss, Unread) and loss.form is not None:
+            inner = Sparse(rows, np.broadcast_to(loss.offset, loss.shape).ravel())
+            terms = [Term(each.atom.times(objective.loss.factor), each.map.after(inner)) for each in loss.form.terms]
+            if objective.predictor.centred and ignores_shifts(objective):  # nothing else would place the intercept
+                terms.append(Term(Table.interval(0.0, 0.0), Selection.of(np.array([objective.size]), inner.width)))
+            return terms
         assert isinstance(loss, Curves)
         atoms = (each.times(weights * objective.loss.factor) for each in (loss.table, *loss.smooth))
         return [Term(atom, Sparse(rows, loss.offset)) for atom in atoms]

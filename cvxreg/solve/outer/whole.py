@@ -11,18 +11,18 @@ import numpy as np
 from cvxreg.cones import backends
 from cvxreg.cones.checked import Answer, Unsolved
 from cvxreg.cones.compile import Declared
-from cvxreg.cones.program import Program, stack
+from cvxreg.cones.program import stack
 from cvxreg.data.rows import Block
 from cvxreg.errors import InputError
 from cvxreg.forms.loss import SMOOTH
 from cvxreg.solve import diagnose
 from cvxreg.solve.certify import certify
-from cvxreg.solve.engines.conic import Conic, over_rows
+from cvxreg.solve.engines.conic import Conic, OverRows, over_rows
 from cvxreg.solve.engines.interior.pieces import Kinks
 from cvxreg.solve.outer.method import Method
 from cvxreg.solve.outer.newton import Newton
 from cvxreg.solve.outer.screening.ordering import Cuts, Ordering, orderings_of, with_cut_duals
-from cvxreg.solve.records import Candidate, Evaluation, Points, Solution
+from cvxreg.solve.records import Candidate, Evaluation, Points, Solution, objects
 from cvxreg.support.arrays import Array
 from cvxreg.support.tolerances import EXACT_KKT
 
@@ -63,7 +63,7 @@ class Whole(Method):
         return [ordering.cuts(None, 0) for ordering in self.orderings]
 
     @cached_property
-    def loss_program(self) -> tuple[Program, Array]:
+    def loss_program(self) -> OverRows:
         """The rows that order the levels and the loss over all rows, and their variables' sizes."""
         objective, loss = self.objective, self.objective.loss
 
@@ -74,12 +74,12 @@ class Whole(Method):
                 return loss.declare(eta + base, block.y, block.weight_or_ones), []
             return loss.factor * loss.total(eta + base if base.any() else eta, block.y, weights), []
 
-        program, sizes = over_rows(objective, declare)
+        program, sizes, named = over_rows(objective, declare)
         if self.orderings:
             kinks = Kinks.join([each.kinks for each in self.cuts])
             both = kinks.A.shape[1]
             program = replace(stack([kinks.program(both), replace(program, shared=both)]), shared=program.shared)
-        return program, sizes
+        return OverRows(program, sizes, named)
 
     def solve(self, points: Points) -> Solution:
         objective = self.objective
@@ -104,11 +104,12 @@ class Whole(Method):
         else:
             values = objective.values(candidate.variables, candidate.intercepts)
         evaluation = Evaluation.of_values(values)
-        return self.require(certify(self.problem, points, candidate, evaluation, None, self.tol))
+        solution = self.require(certify(self.problem, points, candidate, evaluation, None, self.tol))
+        return solution if self.orderings else replace(solution, named=objects([self.loss_program.named(self.last.x)]))
 
     def _solve_cones(self, point: Points) -> tuple[Candidate, Answer]:
         """Solve in the null fit's units, and again in those of the objective itself if that turns out tiny."""
-        unit, (program, sizes) = self.objective.unit, self.loss_program
+        unit, (program, sizes, _) = self.objective.unit, self.loss_program
         candidate, answer = self.engine.solve_with(program, sizes, unit, point, self.last)
         for _ in range(2):
             if not 0 < answer.value < NEAR_INTERPOLATION * unit:

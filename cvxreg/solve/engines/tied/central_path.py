@@ -7,15 +7,16 @@ wherever it starts, but never reaches a kink.
 import numpy as np
 
 from cvxreg.cones.checked import Unsolved
-from cvxreg.forms.atoms import Local, Norm, Table
-from cvxreg.forms.form import BUDGETS, Form
+from cvxreg.forms.atoms import Local, Table
+from cvxreg.forms.form import BUDGETS
 from cvxreg.solve.engines.tied.barriers import Balls, Barrier, Intervals
 from cvxreg.solve.engines.tied.rows import FormRows
 from cvxreg.solve.quadratic import Expansion, QuadraticModel
 from cvxreg.support.arrays import Array
 from cvxreg.support.tolerances import EPS
 
-MOST_STEPS = 80
+MOST_STEPS, PATIENCE = 80, 12
+"""It gives up if so many steps do not halve what is left."""
 TO_BOUNDARY = 0.99
 GAP = 1e-9
 """It ends once the gap is this share of what is at stake."""
@@ -44,11 +45,6 @@ class CentralPath:
                 self.barriers += [(Balls(atom), place, limited)]
         self.count = sum(each.count for each, _, _ in self.barriers) + (budget is not None)
 
-    @staticmethod
-    def takes(form: Form) -> bool:
-        """Whether every term is a table or a Euclidean norm."""
-        return all(isinstance(t.atom, Table) or (isinstance(t.atom, Norm) and not t.atom.positive) for t in form.others)
-
     def follow(self, z: Array, faintness: float | None) -> tuple[Array, Array, float]:
         """The variables, the duals of all rows and the budget's multiplier, as near to the minimum as it gets.
 
@@ -66,9 +62,12 @@ class CentralPath:
             barrier.start(u[rows.spans[place]], mu, self.multiplier if limited else 1.0)
         self.widen = self.stronger = 0.0
         duals, infeasible = self._spread([each.duals() for each, _, _ in self.barriers]), 1.0
+        left: list[float] = []
         for _ in range(MOST_STEPS if self.count else 0):
-            gap = self._gap(0.0)
-            if max(gap / unit, infeasible) <= GAP * max(faintness or 1.0, EPS):
+            left.append(max((gap := self._gap(0.0)) / unit, infeasible))
+            if left[-1] <= GAP * max(faintness or 1.0, EPS) or (
+                len(left) > PATIENCE and left[-1] > left[-PATIENCE] / 2
+            ):
                 break
             try:
                 self._factor(z, u, gap / self.count, careful)

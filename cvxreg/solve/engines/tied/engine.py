@@ -12,12 +12,12 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Nuclear, Table
 from cvxreg.forms.atoms.given import Given
 from cvxreg.forms.atoms.nuclear import MOST_ROTATED
-from cvxreg.forms.form import BUDGETS
+from cvxreg.forms.form import BUDGETS, Form
 from cvxreg.forms.optimality import split
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.base import Penalized
-from cvxreg.solve.engines.tied.central_path import CentralPath
 from cvxreg.solve.engines.tied.lagrangian import Lagrangian, Start
+from cvxreg.solve.engines.tied.lifting import Lifted, has_central_path
 from cvxreg.solve.engines.tied.rows import FormRows
 from cvxreg.solve.engines.tied.tangent import along_tangents
 from cvxreg.solve.problem import Problem
@@ -58,15 +58,26 @@ class Tied(Penalized):
         """The form's rows."""
         return FormRows(self.problem, self.form, Triangle())
 
+    @cached_property
+    def lifted(self) -> Lifted:
+        """Those for the central path."""
+        return Lifted(self.rows)
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy serves another form, so it leaves behind what was derived from this one."""
         return {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
-        atoms = [term.atom for term in problem.regularizer.form.others]
-        unknown = any(isinstance(a, Given) or (isinstance(a, Nuclear) and a.sizes.sum() > MOST_ROTATED) for a in atoms)
-        return super().refusal(problem) or ("atoms whose Hessians are known" if unknown else None)
+        return super().refusal(problem) or (
+            None if cls.knows(problem.regularizer.form) else "atoms with known Hessians"
+        )
+
+    @staticmethod
+    def knows(form: Form) -> bool:
+        """Whether each atom gives its Hessian."""
+        atoms = [term.atom for term in form.others]
+        return not any(isinstance(a, Given) or (isinstance(a, Nuclear) and a.sizes.sum() > MOST_ROTATED) for a in atoms)
 
     def restrict(self, problem: Problem, previous: Self | None) -> Self:
         smaller = super().restrict(problem, previous)
@@ -93,7 +104,7 @@ class Tied(Penalized):
         return self._settle(model, strengths, None)
 
     def _meet_budget(self, model: QuadraticModel, point: Points) -> tuple[Array, list[float]]:
-        if not self.cheap and point.budgets[0, 0] > 0 and CentralPath.takes(self.form):
+        if not self.cheap and point.budgets[0, 0] > 0 and has_central_path(self.form):
             with suppress(Unsolved):
                 strengths = point.strengths(np.array([[self.multiplier]]))[0]
                 found = self._settle(model, strengths, float(point.budgets[0, 0]))
@@ -126,13 +137,13 @@ class Tied(Penalized):
         self, model: QuadraticModel, strengths: Array, budget: float | None, faintness: float | None
     ) -> Iterator[Start]:
         """The last solution, for a few steps; then the end of the central path; and last the former again."""
-        if CentralPath.takes(self.form):
+        if has_central_path(self.form):
             if self.y.any() and not self.far:
                 misses, self.misses = self.misses, 0
                 yield Start(self.x, self.y, WARM, FEW_STEPS)
                 self.far, self.misses = 2**misses, misses + 1
             self.far = max(self.far - 1, 0)
-            z, y, multiplier = CentralPath(self.rows, model, strengths, budget).follow(self.x, faintness)
+            z, y, multiplier = self.lifted.follow(model, strengths, budget, self.x, faintness)
             if budget is not None:
                 strengths[BUDGETS] = multiplier
             yield Start(z, y, NEAR)

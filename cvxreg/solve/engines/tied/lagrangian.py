@@ -59,6 +59,10 @@ class Lagrangian:
         self.faintness = float((self.sigma / rows.curvature).min(initial=1.0))
         """The strength of the weakest kink beside the loss's, if that is less than 1."""
         self.sigma *= FIRST
+        for atom, span in rows.mixed:  # the extent there is that of the whole block
+            self.sigma[span] = np.minimum(
+                self.sigma[span] * atom.each_row(atom.sizes) ** 0.5, FIRST * rows.curvature[span]
+            )
         self.system: System | None = None
         self.stiffness: list[Array] = []
         self.steps, self.damping = 0, 0.0
@@ -73,6 +77,7 @@ class Lagrangian:
         self.loss, before = Expansion(self.model, self.form.coefs(z), careful), np.full(len(y), np.inf)
         accuracy = min(max(self.model.accuracy, 1e-11), 1e-4)
         least, stalls, growth = np.inf, 0, CURVED_GROWTH if self.curved and not careful else GROWTH
+        typical = problem.objective.spread / problem.scale
         u, move, self.change = rows(z), 0 * z, 0 * y
         for count in range(MOST_ROUNDS):
             # After a short move the rows follow by their increments, since fresh rounding could push them off a kink.
@@ -87,16 +92,23 @@ class Lagrangian:
                 z, self.sigma, growth = z + move, self.sigma / GROWTH**2, CURVED_GROWTH
                 continue
             z, gap, y = z + move, np.abs(dual - y) / self.sigma, dual
-            resolution = np.minimum(problem.resolution(z[None])[0], problem.objective.spread / problem.scale)
+            if rows.mixed and (np.abs(z) <= EPS**1.5 * typical).all():  # at lambda_max it would shrink for ever
+                return 0 * z, y
+            resolution = np.minimum(problem.resolution(z[None])[0], typical)
             unmet = gap > (4 * EPS if accuracy < 1e-6 else accuracy) * rows.extent(np.abs(z) + resolution.min())
-            left = (gap / rows.extent(np.abs(z) + problem.objective.spread / problem.scale).clip(TINY)).max()
+            # Against the largest effect; and more leniently against the largest variable, as a faint column may need.
+            by_effect, by_size = (
+                (gap / rows.extent(np.abs(z) + size).clip(TINY)).max()
+                for size in (typical, resolution + 1e-13 * typical)
+            )
+            left = max(by_effect, 1e-4 * by_size)
             least, stalls = min(least, left), stalls + (least / 2 <= left <= (1e-15 if count < 12 else 1e-12))
             still = (np.abs(move) <= accuracy * resolution + 4 * EPS * np.abs(z)).all()
             if (still and not unmet.any()) or stalls > MOST_STALLS:
                 face = Face(self.form, locals_[0], tuple(locals_[1:]))
                 exact = face.snapped(z, problem.natural)
                 # Where faces meet, a zero that follows from the others is left as rounding of the size of theirs.
-                noise = np.minimum(100 * np.abs(exact - z).max(), 1e-13 * problem.objective.spread / problem.scale)
+                noise = np.minimum(100 * np.abs(exact - z).max(), 1e-13 * typical)
                 noise = np.maximum(noise, SAME * resolution) if rows.mixed else noise
                 return np.where(np.abs(exact) <= noise, 0.0, exact), np.where(np.abs(y) < EPS**2 * self.force, 0.0, y)
             if (slow := unmet & (gap > 1e-3 * before) if count else np.ones(len(y), bool)).any():
@@ -130,14 +142,17 @@ class Lagrangian:
             if (steps := self.steps + 1) > self.most:
                 raise Unsolved("Newton's method did not settle")
             self.steps, gradient = steps, form.lift(self.loss.gradient()) + rows.adjoint(dual)
-            noise = rows.noise(self.loss.slope, dual) if self.careful else None
+            noise = rows.noise(self.loss.slope, dual)
             direction = -self._factor(locals_).solve(gradient, noise)
             if not (slope := float(gradient @ direction)) < 0:
                 if np.isnan(slope):
                     raise Unsolved("Newton's method overflowed")
                 return move, locals_, dual
             change, bend = rows.linear(direction), self.loss.bend(form.coefs(direction))
-            length, found, new = self._search(u, push, change, dual, slope, bend)
+            # Along a null direction the step is huge, and the first kink lies far nearer.
+            size = max(problem.objective.spread, np.abs((z + move) * problem.scale).max())
+            first = min(size / np.abs(direction * problem.scale).max(), 1.0)
+            length, found, new = self._search(u, push, change, dual, slope, bend, first)
             least, stalls = min(least, -slope), stalls + (least / 2 <= -slope and -slope * length <= floor)
             if stalls > MOST_STALLS:
                 return move, locals_, dual
@@ -149,9 +164,11 @@ class Lagrangian:
                 length == 1 and same and (self.careful or not self.damping),
                 0.0 if length > 0.1 else min(max(self.damping * 10, 1e-6), 1.0) if length < 1e-3 else self.damping,
             )
-            if exact and (
-                not self.curved or (np.abs(direction) <= accuracy * problem.resolution((z + move)[None])[0]).all()
-            ):
+            # A round's end need only be near beside how far it moved, since the next starts from there.
+            enough = np.maximum(
+                accuracy * problem.resolution((z + move)[None])[0], problem.resolution(move[None])[0] / 10
+            )
+            if exact and (not self.curved or (np.abs(direction) <= enough).all()):
                 return move, locals_, dual
         self.crawls = True
         return move, locals_, dual
@@ -176,19 +193,20 @@ class Lagrangian:
         return self.system
 
     def _search(
-        self, u: Array, push: Array, change: Array, dual: Array, slope: float, bend: float
+        self, u: Array, push: Array, change: Array, dual: Array, slope: float, bend: float, length: float
     ) -> tuple[float, list[Local], Array]:
         """A step length at which the derivative, which only rises, is near 0; and what `_locals` gives there."""
-        low, at_low, high, at_high, length = 0.0, slope, 1.0, np.inf, 1.0
+        low, at_low, high, at_high = 0.0, slope, 1.0, np.inf
         for count in range(200):
             locals_, new = self._locals(u, push + length * change)
             rise = slope + length * bend + float((new - dual) @ change)
-            if (rise <= -0.01 * slope and (count == 0 or rise >= 0.1 * slope)) or high - low <= 4 * EPS * high:
+            if (rise <= -0.01 * slope and (length == 1 or rise >= 0.1 * slope)) or high - low <= 4 * EPS * high:
                 break
             low, at_low, high, at_high = (length, rise, high, at_high) if rise < 0 else (low, at_low, length, rise)
             secant = low + (high - low) * at_low / (at_low - at_high)
             halved = (low + high) / 2 if low > high / 4 else np.sqrt(low * high) if low else high / 100
             length = secant if count % 2 == 0 and low < secant < high else halved
+            length = min(1e3 * low, 1.0) if high == 1 and at_high == np.inf and rise < 0 else length
         return length, locals_, new
 
 

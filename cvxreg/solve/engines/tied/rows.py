@@ -24,6 +24,7 @@ class FormRows:
         self.problem, self.form, self.triangle = problem, form, triangle
         self.matrices = [term.map.compact for term in form.others]
         self.transposes, self.sizes = [A.T for A in self.matrices], [term.map.absolute.compact for term in form.others]
+        self.transposed_sizes = [A.T for A in self.sizes]
         ends = np.cumsum([0, form.width, *(term.map.size for term in form.others)]).tolist()
         self.spans = [slice(*pair) for pair in zip(ends, ends[1:], strict=False)]
         self.offset = np.concatenate([np.zeros(form.width), *(term.map.offset for term in form.others)])
@@ -42,6 +43,8 @@ class FormRows:
         """What the loss opposes to a change in each row."""
         give = 1 / self.problem.natural
         give = np.concatenate([give, *((A * A) @ give for A in self.matrices)])
+        for atom, span in self.mixed:
+            give[span] = atom.largest(give[span])
         return 1 / np.where(give > 0, give, 1.0)
 
     @cached_property
@@ -62,7 +65,7 @@ class FormRows:
 
     def noise(self, slope: float, y: Array) -> Array:
         """The rounding of the whole gradient, where the loss's rows have derivatives of that size."""
-        return EPS * (slope * self.problem.scale + self._summed([A.T for A in self.sizes], np.abs(y)))
+        return EPS * (slope * self.problem.scale + self._summed(self.transposed_sizes, np.abs(y)))
 
     def _summed(self, transposes: list[Matrix], y: Array) -> Array:
         return sum((A @ y[span] for A, span in zip(transposes, self.spans[1:], strict=True)), y[self.spans[0]])
