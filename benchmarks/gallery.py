@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
 import cvxreg as cr
 from benchmarks import data
+from benchmarks.problem import NODE_SIZE
 
 POINTS, MIN_RATIO = 20, 0.05
-GROUP, MODIFIERS, NODE, RESPONSES = 10, 4, 5, 30
+GROUP, MODIFIERS, RESPONSES = 10, 4, 30
 REPEAT_UNDER = 3.0  # seconds; a quicker run is repeated, and the better time counts
 WARM_UP_LIMIT = 300.0  # seconds for imports and compiling
 SEMIDEFINITE = ("trace", "low_rank_sparse")
@@ -37,7 +37,7 @@ SIZES = {
     "trace": (64, 32),  # far below the paper's 256 × 1024, which is out of a cone solver's reach
     "pliable": (100, 50),
     "hiernet": (100, 30),
-    "network": (2500, 10),
+    "network": (785, 4),  # the housing example
     "tree": (256, 151),
     "lava": (100, 200),
     "low_rank_sparse": (100, 50),
@@ -81,11 +81,9 @@ def make(name: str, size: float) -> Case:
             model, X, y = model(p, MODIFIERS), page["with_modifiers"](X, Z), y + X[:, 0] * (1 + Z[:, 0])
         case "hiernet":
             model, X, y = model(p), page["with_pairs"](X), y + X[:, 0] * (1 + X[:, 1])
-        case "network":  # a ring with chords, whose two halves have opposite coefficients
-            nodes = n // NODE
-            edges = np.vstack([data.random_edges(rng, nodes), [(i, (i + 1) % nodes) for i in range(nodes)]])
-            model, X = model(edges, p), sp.block_diag(np.array_split(X, nodes), format="csr")
-            y = np.where(np.arange(n) < n // 2, y, -y)
+        case "network":
+            X, y, edges = data.network(rng, n)
+            model = model(edges, NODE_SIZE)
         case "tree":
             model = model([(j - 1) // 3 for j in range(p)])
         case "low_rank_sparse":
@@ -164,9 +162,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in SIZES]:
         parser.error(f"unknown names {unknown}; choose from {', '.join(SIZES)}")
-    print(
-        "| Model | X | cvxreg | Finding its own grid | Routes | CVXPY loop | Speed-up | cvxreg's relative excess in the objective |"
-    )
+    print("| Model | X | cvxreg | Finding the grid too | Routes | CVXPY loop | Speed-up | Excess in the objective |")
     print("|---" * 8 + "|")
     for name in options.names or SIZES:
         solver = options.solver or ("SCS" if name in SEMIDEFINITE else "CLARABEL")

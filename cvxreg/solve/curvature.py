@@ -96,6 +96,9 @@ class Curvature:
     The dense matrix is formed only if a solver asks for it.
     """
 
+    each_output: Array | None = None
+    """The Hessian of one output, if all have the same and it is at hand."""
+
     def __init__(self, predictor: Predictor, X: Design | None, second: Any) -> None:
         self.predictor, self.X, self.second = predictor, X, second
         self.size = predictor.size
@@ -202,6 +205,8 @@ class Curvature:
         """The product with a vector."""
         if self.is_diagonal:
             return self.diagonal * v
+        if self.each_output is not None and self.predictor.width > 1:
+            return (self.each_output @ v.reshape(-1, self.predictor.width)).ravel()
         if "dense" in vars(self) or self.prefers_dense:
             return self.dense @ v
         assert self.X is not None

@@ -286,7 +286,7 @@ class Squares(Objective):
         if self.gram is not None:
             dense, width = self.gram * self.factor, self.predictor.width
             scale_in_place(dense, self.predictor.gain)
-            preset(curvature, dense=dense if width == 1 else np.kron(dense, np.eye(width)))
+            preset(curvature, dense=dense if width == 1 else np.kron(dense, np.eye(width)), each_output=dense)
         return curvature
 
     def restrict(self, features: Array, held: Array | None, previous: Self | None) -> Self:

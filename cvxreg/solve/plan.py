@@ -51,6 +51,7 @@ ENGINES: dict[type[Engine], str] = {
 READING_SOLVERS = ("auto", "closed_form", "active_set", "cd", "tied", "proximal", "interior_point")
 FEW_ROWS, FEW_COLUMNS = 500, 250
 TALL, WIDE = 200, 50
+TINY_WORK = 5e5
 BEYOND_CACHE = 1_000_000
 
 
@@ -125,7 +126,8 @@ def _atoms_come_first(problem: Problem, points: Points) -> bool:
     needs_cones = needs_cones or any(
         term.role >= BUDGETS and term.atom.curvatures.any() for term in form.terms if isinstance(term.atom, Table)
     )
-    return needs_cones and has_central_path(form) and not (reduced and linear)
+    tiny = n * size**2 < TINY_WORK and not own
+    return needs_cones and has_central_path(form) and not ((reduced or tiny) and linear)
 
 
 def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:

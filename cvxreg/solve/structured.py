@@ -43,10 +43,12 @@ class Pivots(NamedTuple):
 
 
 class Triangle:
-    """A sparse factor's pattern and ordering, which serve a whole sequence of matrices."""
+    """A sparse factor's pattern and ordering, which serve a whole sequence of matrices in the same variables."""
 
     upper: Matrix = None
     solver: Any = None
+    loss: tuple[Any, Any] = None, None
+    """The last curvature, and its rows if they are sparse."""
     work = 0.0
     """The multiplications that the last factor took."""
 
@@ -87,9 +89,11 @@ def _pattern(A: Matrix) -> Matrix:
 class Structure:
     """The Newton matrix as a diagonal, plus weighted squares of short rows and of long ones."""
 
-    def __init__(self, curvature: Curvature, entries: Array, bend: Bend) -> None:
-        self.curvature, self.entries, self.bend = curvature, entries, bend
-        own = [] if curvature.is_diagonal else _sparse_rows(curvature, entries)
+    def __init__(self, curvature: Curvature, entries: Array, bend: Bend, triangle: Triangle) -> None:
+        self.curvature, self.entries, self.bend, self.triangle = curvature, entries, bend, triangle
+        if triangle.loss[0] is not curvature:
+            triangle.loss = curvature, [] if curvature.is_diagonal else _sparse_rows(curvature, entries)
+        own = triangle.loss[1]
         self.has_root = own is None
         """Whether the loss's rows are long."""
         self.short: list[Squared] = []
@@ -103,13 +107,13 @@ class Structure:
                     kind.append((A, w) if rows.all() else (A[rows], w[rows]))
         self.short = [(A if sp.issparse(A) else sp.csr_array(A), w) for A, w in self.short]
 
-    def pays(self, size: int, triangle: Triangle) -> bool:
+    def pays(self, size: int) -> bool:
         """Whether it is cheaper than a dense factor of that size, whose multiplications are twenty times as fast."""
         long = self.curvature.row_count * self.has_root + sum(len(w) for _, w in self.long)
         products = sum((np.diff(A.indptr) ** 2.0).sum() for A, _ in self.short)
-        return size > 2 * long and products < size**2 / 10 and triangle.work < size**3 / 60
+        return size > 2 * long and products < size**2 / 10 and self.triangle.work < size**3 / 60
 
-    def solver(self, natural: Array, basis: Matrix | None, triangle: Triangle) -> Solver:
+    def solver(self, natural: Array, basis: Matrix | None) -> Solver:
         """Where X has no dense root, the factor of the rest preconditions conjugate gradients."""
         curvature, entries, diagonal, long = self.curvature, self.entries, self.bend.diagonal, self.long
         iterative = self.has_root and not (curvature.has_root(len(entries)) and curvature.row_count <= MOST_LONG_ROWS)
@@ -123,7 +127,7 @@ class Structure:
             short, long = ([(A @ basis, w) for A, w in each] for each in (short, long))
             diagonal, natural = (sum_by(basis.indices, each, basis.shape[1]) for each in (diagonal, natural))
         share = 1e-9 if long else DAMPING
-        pivots = triangle.factor(
+        pivots = self.triangle.factor(
             diagonal, short, lambda own: share * np.where(own > 0, np.minimum(own, natural), natural) + 1e-15 * own
         )
         direct = _solver(pivots, long, natural)

@@ -64,8 +64,8 @@ def factor(
         return System(lambda rhs, *_: rhs * 0.0)
     triangle, too_large = triangle or Triangle(), len(entries) > MOST_DENSE
     large = size > ALWAYS_DENSE if curvature.is_diagonal else size > 400 and not (careful and size <= MOST_QR)
-    if (large or too_large) and ((structure := Structure(curvature, entries, bend)).pays(size, triangle) or too_large):
-        solve = structure.solver(natural, basis, triangle)
+    if (large or too_large) and ((structure := Structure(curvature, entries, bend, triangle)).pays(size) or too_large):
+        solve = structure.solver(natural, basis)
         return System(lambda rhs, noise, *_: solve(rhs if noise is None else soft_threshold(rhs, noise)), basis)
     floor = DAMPING**2 * (natural if basis is None else natural @ abs(basis))
     if not careful or size > MOST_QR:

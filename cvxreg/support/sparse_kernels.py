@@ -39,10 +39,23 @@ def add_to_triangle(
 @kernel
 def substitute(first: Array, rows: Array, values: Array, B: Array, transposed: bool) -> None:
     """B <- inverse(I + L) B, or the same with L's transpose, for a strictly lower triangle in compressed columns."""
+    flat, single = B.reshape(-1), B.shape[1] == 1
     for count in range(len(B)):
-        j = len(B) - 1 - count if transposed else count
-        for place in range(first[j], first[j + 1]):
-            target, source = (uint64(j), uint64(rows[place])) if transposed else (uint64(rows[place]), uint64(j))
-            value = values[place]
-            for k in range(uint64(B.shape[1])):
-                B[target, k] -= value * B[source, k]
+        j = uint64(len(B) - 1 - count if transposed else count)
+        start, stop, own = uint64(first[j]), uint64(first[j + uint64(1)]), flat[j]
+        if single and transposed:
+            for place in range(start, stop):
+                own -= values[place] * flat[uint64(rows[place])]
+            flat[j] = own
+        elif single:
+            for place in range(start, stop):
+                flat[uint64(rows[place])] -= values[place] * own
+        else:
+            for place in range(start, stop):
+                target, source, value = (
+                    j if transposed else uint64(rows[place]),
+                    uint64(rows[place]) if transposed else j,
+                    values[place],
+                )
+                for k in range(uint64(B.shape[1])):
+                    B[target, k] -= value * B[source, k]

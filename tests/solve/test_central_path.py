@@ -59,6 +59,6 @@ def test_long_rows_beside_a_nearly_singular_sparse_part():
     diagonal = np.where(np.arange(size) % 30, 1e6, 1e-6)
     chain, long = sp.csr_array(np.diff(np.eye(size), axis=0)[::7]), rng.standard_normal((12, size))
     bend = Bend(diagonal).plus_rows(chain, np.ones(chain.shape[0])).plus_rows(long, np.full(12, 1e4))
-    structure = Structure(Curvature.of_diagonal(np.zeros(size)), np.arange(size), bend)
+    structure = Structure(Curvature.of_diagonal(np.zeros(size)), np.arange(size), bend, Triangle())
     x = rng.standard_normal(size)
-    assert_allclose(structure.solver(np.ones(size), None, Triangle())(bend.dot(x)), x, atol=1e-9)
+    assert_allclose(structure.solver(np.ones(size), None)(bend.dot(x)), x, atol=1e-9)

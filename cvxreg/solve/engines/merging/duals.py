@@ -88,6 +88,7 @@ def leave(
         for k in range(groups.first[g], groups.first[g + 1]):
             total += y[count + k] ** 2
         shrink = weights[g] / sqrt(total) if total > weights[g] ** 2 else 1.0
+        shrink = 0.0 if groups.nested else shrink
         for k in range(groups.first[g], groups.first[g + 1]):
             j, gain = groups.variable[k], groups.gain[k]
             y[count + k] = weights[g] * gain * z[j] / lengths[g] if lengths[g] > 0 else shrink * y[count + k]
@@ -116,7 +117,7 @@ def sweep(
         for e in range(count):
             busy[size] = e
             size += z[graph.head[e]] == 0 and z[graph.tail[e]] == 0
-        for g in range(len(lengths)):
+        for g in groups.rising:
             busy[size] = count + g
             size += lengths[g] == 0
         for repeat in range(PARTIAL_SWEEPS):
@@ -136,7 +137,7 @@ def sweep(
                         steepest = max(steepest, groups.gain[k] ** 2)
                     for k in range(start, stop):
                         push = _beyond(left, local, groups.variable[k]) * groups.gain[k]
-                        wish[k] = y[count + k] + OVERSHOOT / steepest * push
+                        wish[k] = y[count + k] + (1.0 if groups.nested else OVERSHOOT) / steepest * push
                         total += wish[k] ** 2
                     shrink = weights[e - count] / sqrt(total) if total > weights[e - count] ** 2 else 1.0
                     for k in range(start, stop):

@@ -31,6 +31,11 @@ class Groups(NamedTuple):
     gain: Array
     weight: Array
     role: Array
+    rising: Array
+    """The groups in order of size."""
+    nested: bool
+    """Whether any two are disjoint or one holds the other. One sweep from 0, in that order, then gives their duals
+    (Jenatton, Mairal, Obozinski and Bach, 2011)."""
 
 
 class Layout(NamedTuple):
@@ -69,8 +74,21 @@ class Layout(NamedTuple):
         nodes = np.concatenate([head, tail])
         first = np.bincount(nodes + 1, minlength=form.width + 2).cumsum()
         graph = Graph(head, tail, sides, roles, first, nodes.argsort(kind="stable") % max(count, 1))
-        groups = Groups(sizes.cumsum(), rest[0], rest[1], rest[2].astype(float), rest[3])
+        ends, rising = sizes.cumsum(), sizes[1:].argsort(kind="stable")
+        nested = not count and _is_nested(ends, rest[0], rising, form.width)
+        groups = Groups(ends, rest[0], rest[1], rest[2].astype(float), rest[3], rising, nested)
         return cls(graph, groups, np.concatenate(order), np.concatenate(gains))
+
+
+def _is_nested(first: Array, variable: Array, rising: Array, width: int) -> bool:
+    """From the largest group down, each must lie within one that came before, or within none."""
+    owner = np.full(width, -1)
+    for group in rising[::-1].tolist():
+        own = variable[first[group] : first[group + 1]]
+        if (owner[own] != owner[own[0]]).any():
+            return False
+        owner[own] = group
+    return True
 
 
 def _fits(term: Term) -> bool:

@@ -28,7 +28,7 @@ from cvxreg.support.arrays import Array, quotient
 
 FAINT = 1e-7
 """Where the penalties are this weak beside the loss, only QR can tell their curvature from its rounding."""
-FEW_STEPS = 20
+FEW_STEPS = 16
 """A start from the central path costs about as much as this many steps."""
 WARM, NEAR = 100.0, 1e4
 """The factors on the first sigma, from the last solution and from the end of the central path."""
@@ -141,7 +141,7 @@ class Tied(Penalized):
             if self.y.any() and not self.far:
                 misses, self.misses = self.misses, 0
                 yield Start(self.x, self.y, WARM, FEW_STEPS)
-                self.far, self.misses = 2**misses, misses + 1
+                self.far, self.misses = 3**misses, misses + 1
             self.far = max(self.far - 1, 0)
             z, y, multiplier = self.lifted.follow(model, strengths, budget, self.x, faintness)
             if budget is not None:
