@@ -23,7 +23,8 @@ from cvxreg.solve.engines.tied.lifting import has_central_path
 from cvxreg.solve.hessians import Products
 from cvxreg.solve.outer.abreast import Abreast
 from cvxreg.solve.outer.atoms import LossAsAtoms
-from cvxreg.solve.outer.basis import Rebased, Solve
+from cvxreg.solve.outer.basis import Rotated, Solve
+from cvxreg.solve.outer.differences import Differenced
 from cvxreg.solve.outer.method import LeastSquares, Method
 from cvxreg.solve.outer.newton import Newton
 from cvxreg.solve.outer.root import Root
@@ -69,8 +70,10 @@ class Route(Protocol):
 def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve) -> Iterator[Route]:
     """The routes, each made only when it is asked for. `solve` serves those that restate the problem."""
     loss, kind = problem.objective.loss, problem.objective.kind
-    if Rebased.pays(problem):
-        yield Rebased(problem, solve)
+    if Rotated.pays(problem):
+        yield Rotated(problem, solve)
+    if solver == "auto" and Differenced.pays(problem):
+        yield Differenced(problem, solve)
     if solver not in (*READING_SOLVERS, "conic"):
         yield Whole(problem, Conic(problem, tol, solver.upper() if isinstance(solver, str) else solver), tol)
         return

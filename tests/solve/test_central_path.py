@@ -62,3 +62,20 @@ def test_long_rows_beside_a_nearly_singular_sparse_part():
     structure = Structure(Curvature.of_diagonal(np.zeros(size)), np.arange(size), bend, Triangle())
     x = rng.standard_normal(size)
     assert_allclose(structure.solver(np.ones(size), None)(bend.dot(x)), x, atol=1e-9)
+
+
+@pytest.mark.parametrize("loss", [cr.SquaredLoss(), cr.LogisticLoss(), cr.QuantileLoss(0.7)], ids=repr)
+@pytest.mark.parametrize(("order", "uneven"), [(2, False), (2, True), (3, False)])
+def test_higher_differences_of_many_columns_become_coefficients(loss, order, uneven):
+    rng, p = np.random.default_rng(0), 260
+    X, x = 1 + rng.standard_normal((40, p)), np.cumsum(rng.integers(1, 3, p)) if uneven else None
+    y = X @ np.abs(np.linspace(-1, 1, p)) + rng.standard_normal(40)
+    y = y > np.median(y) if loss.classifies else y
+    model = cr.Model(loss, cr.TotalVariation(order, x=x), lam=10.0**order / 20)
+    fit = model.fit(X, y)
+    assert fit.route.startswith("differences as coefficients")
+    assert "failed" not in fit.route
+    assert fit.objective == pytest.approx(declared_optimum(model, X, y), rel=1e-5)
+    assert fit.objective == pytest.approx(fit.loss_value + model.lam * model.penalty(fit.coef), rel=1e-8)
+    assert fit.loss_value == pytest.approx(loss.value(fit.intercept + X @ fit.coef, y * 1.0).mean(), rel=1e-8)
+    assert_allclose(model.as_constrained(fit.penalty_value).fit(X, y).coef, fit.coef, atol=1e-6)

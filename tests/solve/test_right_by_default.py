@@ -26,7 +26,28 @@ def test_random_awkward_problem(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*(seed for seed in range(40) if seed % 4), 67, 95, 250, 809, 1031, 1044, 383, 426, 483, 531, 619, 650]
+    "seed",
+    [
+        *(seed for seed in range(40) if seed % 4),
+        67,
+        95,
+        250,
+        809,
+        1031,
+        1044,
+        383,
+        426,
+        483,
+        531,
+        619,
+        650,
+        1263,
+        1350,
+        3454,
+        3830,
+        4162,
+        4174,
+    ],
 )
 def test_random_coefficients_against_extended_precision(seed):
     verdict, description = hunt.examine(seed)

@@ -4,22 +4,39 @@ import copy
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from math import exp, log
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Blocks
-from cvxreg.forms.form import BUDGETS
+from cvxreg.forms.form import BUDGETS, MOVING
 from cvxreg.forms.maps import Selection
 from cvxreg.forms.optimality import balance
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Candidate, Evaluation, Points, Solution, objects
-from cvxreg.support.arrays import Array
+from cvxreg.support.arrays import Array, extrapolate
 
 OVERWHELMING = 1e100
 """A strength at which a penalty holds at 0 all that it can."""
+
+
+class Trail(NamedTuple):
+    """The last minima of one quadratic at falling strengths, from which the next start is extrapolated."""
+
+    strengths: tuple[float, ...] = ()
+    minima: tuple[Array, ...] = ()
+
+    def after(self, strengths: Array, minimum: Array) -> "Trail":
+        """With one more."""
+        where = float(strengths[MOVING:].sum())
+        kept = [place for place, each in enumerate(self.strengths) if each > where][-2:]
+        return Trail((*(self.strengths[k] for k in kept), where), (*(self.minima[k] for k in kept), minimum))
+
+    def guess(self, strengths: Array) -> Array | None:
+        """The minimum at these strengths, if they follow on."""
+        return extrapolate(self.strengths, self.minima, strengths[MOVING:].sum())
 
 
 class Engine(ABC):

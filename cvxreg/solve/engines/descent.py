@@ -13,11 +13,11 @@ from cvxreg.forms.maps import Selection
 from cvxreg.forms.optimality import balance
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.active_set import MOST_DENSE
-from cvxreg.solve.engines.base import Penalized
+from cvxreg.solve.engines.base import Penalized, Trail
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.system import System, factor
-from cvxreg.support.arrays import Array, extrapolate
+from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
 
 PLAIN, ONE_SIDED, NORM, EXCLUSIVE, LARGEST = range(5)
@@ -57,7 +57,7 @@ def _distinct(form: Form) -> list[tuple[Term, Array]] | None:
     return found if alone.is_separable else None
 
 
-class Layout:
+class Arrangement:
     """The form and a Hessian as the kernel reads them. The Hessian is itself, or its root where that is smaller."""
 
     def __init__(self, form: Form, curvature: Curvature) -> None:
@@ -114,11 +114,10 @@ class CoordinateDescent(Penalized):
     """Takes any table, with disjoint blocks of norms. Each update uses the newest values of the others."""
 
     name = "coordinate descent"
-    layout: Layout | None = None
+    layout: Arrangement | None = None
     slow = False
     """Whether sweeps alone have proved too slow, as they will again further down a path."""
-    solved: tuple[tuple[float, Array], ...] = ()
-    """The strengths and variables of the last minima of one quadratic, from which the next start is extrapolated."""
+    trail = Trail()
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
@@ -137,14 +136,15 @@ class CoordinateDescent(Penalized):
         smaller = super().restrict(problem, previous)
         if previous is not None:
             smaller.slow = previous.slow
-            smaller.solved = tuple((s, np.append(x, smaller.x[len(x) :])) for s, x in previous.solved)
+            longer = (np.append(x, smaller.x[len(x) :]) for x in previous.trail.minima)
+            smaller.trail = previous.trail._replace(minima=tuple(longer))
         return smaller
 
     def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         from cvxreg.solve.engines.descent_kernel import sweeps
 
         if self.layout is None or self.layout.curvature is not model.curvature:
-            self.layout = Layout(self.form, model.curvature)
+            self.layout = Arrangement(self.form, model.curvature)
         layout, self.centre, self.base = self.layout, model.centre, self.form.lift(model.gradient)
         fixed = (
             layout.M,
@@ -179,16 +179,15 @@ class CoordinateDescent(Penalized):
             else:
                 raise Unsolved("Coordinate descent did not converge")
             result[place] = state[:d]
-            where = strength[1:].sum()
-            self.solved = (*(each for each in self.solved[-2:] if each[0] > where), (where, result[place]))
+            self.trail = self.trail.after(strength, result[place])
         self.x = result[-1].copy()
         return result
 
     def _extrapolate(self, strength: Array, model: QuadraticModel) -> Array | None:
         if model.centre.any():  # a Newton step, whose centre is already the best guess
             return model.centre if self.form.index is None else None
-        guess = extrapolate([each[0] for each in self.solved], [each[1] for each in self.solved], strength[1:].sum())
-        return None if guess is None else self._within_pieces(guess, self.solved[-1][1])
+        guess = self.trail.guess(strength)
+        return None if guess is None else self._within_pieces(guess, self.trail.minima[-1])
 
     def _pieces(self, x: Array) -> tuple[Array, Array]:
         """The nearest knots on either side."""
@@ -259,7 +258,7 @@ def _bent_step(system: System, gradient: Array, low: Array, high: Array) -> Arra
     return step
 
 
-def _anderson(history: Array, d: int, layout: Layout) -> Array:
+def _anderson(history: Array, d: int, layout: Arrangement) -> Array:
     """The affine combination of the states whose combined move is smallest in the Hessian's norm."""
     moves = history[1:] - history[:-1]
     x, r = moves[:, :d], moves[:, d:]

@@ -6,10 +6,10 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.errors import InputError
 from cvxreg.forms.atoms.given import Given
 from cvxreg.forms.prox import Prox
-from cvxreg.solve.engines.base import Penalized
+from cvxreg.solve.engines.base import Penalized, Trail
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
-from cvxreg.support.arrays import Array, extrapolate
+from cvxreg.support.arrays import Array
 
 MOST_STEPS = 20_000
 
@@ -49,8 +49,7 @@ class Proximal(ByProx):
     name = "proximal gradient"
     by_prox = True
     step = 0.0
-    solved: tuple[tuple[float, Array], ...] = ()
-    """The strengths and variables of the last minima, from which the next start is extrapolated."""
+    trail = Trail()
 
     def minimize(self, model: QuadraticModel, strengths: Array) -> Array:
         if not self.step:
@@ -61,10 +60,7 @@ class Proximal(ByProx):
 
     def _descend(self, model: QuadraticModel, strengths: Array) -> Array:
         form, allowance = self.form, self.form.lift(model.allowance)
-        where = float(strengths[1:].sum())
-        guess = (
-            None if model.centre.any() else extrapolate(*zip(*self.solved, strict=True), where) if self.solved else None
-        )
+        guess = None if model.centre.any() else self.trail.guess(strengths)
         x, step = self.x if guess is None else guess, self.step
         slope = form.lift(model.gradient_at(form.coefs(x)))
         self.compare(x - step * slope, step * strengths[1:].max())
@@ -74,7 +70,7 @@ class Proximal(ByProx):
             new_slope, move = form.lift(model.gradient_at(form.coefs(new))), new - y
             change = new_slope - slope_at_y
             if (np.abs(change - move / step) <= allowance).all():
-                self.x, self.solved = new, (*(each for each in self.solved[-2:] if each[0] > where), (where, new))
+                self.x, self.trail = new, self.trail.after(strengths, new)
                 return self.with_duals(y - step * slope_at_y, step, strengths)
             bend, length = step * (move @ change), move @ move
             if not bend <= 1.001 * length:

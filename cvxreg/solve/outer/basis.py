@@ -1,5 +1,6 @@
 """Solve in a better basis of the columns, where the regularizer cannot tell the difference."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -12,9 +13,9 @@ from cvxreg.errors import SolverError
 from cvxreg.forms.atoms import Blocks
 from cvxreg.forms.form import Form
 from cvxreg.forms.maps import Selection
-from cvxreg.parts.specification import Specification
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Points, Solution
+from cvxreg.solve.regularizer import Regularizer
 from cvxreg.solve.setup import set_up
 from cvxreg.solve.tidy import tidied
 from cvxreg.support.arrays import Array
@@ -26,16 +27,61 @@ WIDEST_UNITS = 1e4
 NEARLY_DEPENDENT = 1e-5
 
 
-class Rebased:
-    """Solves and certifies the same model on the columns X @ basis. Its KKT conditions are X's, in that basis."""
+class Rebased(ABC):
+    """Solves and certifies the same model on other columns. Its KKT conditions are X's, in their basis."""
+
+    name: str
 
     def __init__(self, problem: Problem, solve: Solve) -> None:
         self.problem, self.solve = problem, solve
-        self.route: tuple[str, ...] = ("row space" if any(problem.regularizer.terms) else "orthogonal columns",)
+        self.route: tuple[str, ...] = (self.name,)
+
+    @staticmethod
+    @abstractmethod
+    def pays(problem: Problem) -> bool:
+        """Whether this basis is valid, and smaller, simpler or better conditioned."""
+
+    @abstractmethod
+    def _columns(self) -> Array:
+        """The new columns."""
+
+    @abstractmethod
+    def _regularizer(self, columns: int) -> Regularizer:
+        """The regularizer on that many of them."""
+
+    @abstractmethod
+    def _coefs(self, thetas: Array) -> Array:
+        """The problem's own coefficients, from those of the new columns."""
+
+    def follow(self, points: Points) -> Iterator[Solution]:
+        """Solutions in order."""
+        problem, rows = self.problem, replace(self.problem.rows.collect(""), X=Dense(self._columns()))
+        data = replace(
+            problem.data, rows=rows, columns=Columns(rows.X.p), moments=None, has_offset=rows.offset is not None
+        )
+        model = problem.model.replace(standardize=False, penalty=None, constraints=(), loss=problem.objective.loss)
+        inner = set_up(model, data, many=True, reads=problem.regularizer.reads)
+        inner = replace(inner, regularizer=self._regularizer(rows.X.p))
+        try:
+            for solution, route in self.solve(inner, points):
+                self.route = (self.name, route)
+                intercepts = solution.intercepts + inner.scaling.level - problem.scaling.level
+                intercepts = intercepts - inner.scaling.centre @ solution.coefs.reshape(len(solution), rows.X.p, -1)
+                coefs = self._coefs(solution.coefs)
+                yield replace(solution, coefs=coefs, variables=coefs, intercepts=intercepts)
+        except SolverError as error:
+            raise Unsolved(str(error)) from None
+
+
+class Rotated(Rebased):
+    """The row space of a wide X, or orthogonal columns, where the regularizer cannot tell the difference."""
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return "row space" if any(self.problem.regularizer.terms) else "orthogonal columns"
 
     @staticmethod
     def pays(problem: Problem) -> bool:
-        """Whether another basis is valid, and either smaller or better conditioned."""
         objective, regularizer, block = problem.objective, problem.regularizer, problem.objective.block
         if block is None or problem.compressed or regularizer.constraints or not block.X.is_full:
             return False
@@ -49,47 +95,26 @@ class Rebased:
             objective.is_quadratic and not problem.data.outputs and form.is_quadratic
         )
 
-    def _rebased(self) -> tuple[Array, Array]:
-        """The new columns and the basis."""
+    def _columns(self) -> Array:
         objective = self.problem.objective
         if any(self.problem.regularizer.terms):
             # A penalty that ignores rotations has its solution in the row space, so n columns can stand for p.
-            Q, R = np.linalg.qr(objective.centred_columns().T)
+            self.basis, R = np.linalg.qr(objective.centred_columns().T)
             R[np.abs(R).max(1) < DEPENDENT * np.abs(R).max()] = 0.0  # centring leaves a direction of pure rounding
-            return R.T, Q
+            return R.T
         # Predictions from nearly dependent columns cancel, and their rounding would stall any method.
         unit = objective.column_scale * objective.predictor.noise * np.sqrt(self.problem.moments.count)
         left, values, right = np.linalg.svd(objective.centred_columns() / unit, full_matrices=False)
         kept = values > min(1.0, values[0] / 2)
-        return left[:, kept], (right[kept] / unit).T / values[kept]
+        self.basis = (right[kept] / unit).T / values[kept]
+        return left[:, kept]
 
-    def follow(self, points: Points) -> Iterator[Solution]:
-        """Solutions in order."""
-        problem, (columns, basis) = self.problem, self._rebased()
-        rows = replace(problem.rows.collect(""), X=Dense(columns))
-        data = replace(
-            problem.data, rows=rows, columns=Columns(rows.X.p), moments=None, has_offset=rows.offset is not None
-        )
-        inner = set_up(self._model(), data, many=True, reads=problem.regularizer.reads)
-        inner = replace(inner, regularizer=problem.regularizer.rotated(rows.X.p))
-        try:
-            for solution, route in self.solve(inner, points):
-                self.route, count = (self.route[0], route), len(solution)
-                coefs = (basis @ solution.coefs.reshape(count, basis.shape[1], -1)).reshape(count, -1)
-                intercepts = solution.intercepts + inner.scaling.level - problem.scaling.level
-                intercepts = intercepts - inner.scaling.centre @ solution.coefs.reshape(count, basis.shape[1], -1)
-                yield replace(
-                    solution,
-                    coefs=coefs if any(problem.regularizer.terms) else tidied(problem, coefs),
-                    intercepts=intercepts,
-                )
-        except SolverError as error:
-            raise Unsolved(str(error)) from None
+    def _regularizer(self, columns: int) -> Regularizer:
+        return self.problem.regularizer.rotated(columns)
 
-    def _model(self) -> Specification:
-        return self.problem.model.replace(
-            standardize=False, penalty=None, constraints=(), loss=self.problem.objective.loss
-        )
+    def _coefs(self, thetas: Array) -> Array:
+        coefs = (self.basis @ thetas.reshape(len(thetas), self.basis.shape[1], -1)).reshape(len(thetas), -1)
+        return coefs if any(self.problem.regularizer.terms) else tidied(self.problem, coefs)
 
 
 def _is_isotropic(form: Form, width: int) -> bool:

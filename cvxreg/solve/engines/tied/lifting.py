@@ -51,7 +51,7 @@ class Lifted:
     def __init__(self, rows: FormRows) -> None:
         form = rows.form
         ordered = [term.atom for term in form.others if isinstance(term.atom, Ordered)]
-        width, start = form.width + sum(np.count_nonzero(_drops(atom)) for atom in ordered), form.width
+        width, start = form.width + sum(int(np.count_nonzero(_drops(atom))) for atom in ordered), form.width
         self.rows, self.back = rows, None
         if not ordered:
             return
