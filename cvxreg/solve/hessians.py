@@ -33,6 +33,12 @@ class Hessians(NamedTuple):
         dense = curvature.dense if entries is None else curvature.block(entries)
         return cls(entries, dense[None], curvature.cross[None], curvature.corner_inverse[None], curvature.lineage)
 
+    def of(self, points: Array) -> "Hessians":
+        """Those of some points."""
+        if len(self.dense) == 1:
+            return self
+        return Hessians(self.entries, self.dense[points], self.cross[points], self.corner_inverse[points], object())
+
 
 class Products:
     """The columns, after one of ones, which give each point a Hessian of its own.

@@ -82,6 +82,16 @@ def test_a_ridge_path_is_taken_in_batches(loss, one_by_one):
     assert_same(path, model.path(X, y, lams=lams, solver="closed_form"), X)
 
 
+def test_with_an_even_number_of_classes_each_column_keeps_a_zero():
+    for seed in (4, 8, 21):
+        rng = np.random.default_rng(seed)
+        y = rng.choice(6, 150, p=[0.35, 0.35, 0.1, 0.08, 0.07, 0.05])
+        X = rng.standard_normal((6, 8))[y] * 1.5 + rng.standard_normal((150, 8))
+        X[:, 0] = 0.02 * X[:, 0] - X[:, 1:].sum(1)
+        path = cr.Model(cr.MultinomialLoss(), cr.L1(), standardize=True).path(X, y, min_ratio=1e-4)
+        assert set(path.routes) == {"Newton > active set"} and not path.coefs.all(2).any()
+
+
 def test_points_that_do_not_settle_go_to_the_line_search(one_by_one, monkeypatch):
     X, y, _ = data("logistic", 120, 6)
     model = cr.Model(cr.LogisticLoss(), cr.L1(), standardize=True)

@@ -90,6 +90,8 @@ class ActiveSet(Penalized):
             tables[order].terms(size),
             allowance[own],
         )
+        if len(hessians.dense) > 1:
+            self.lineage = None  # the factor is that of another point
         if entries is None:
             return self._run(*given)[order]
         x, result = self.x, np.tile(self.x, (len(tables), 1))

@@ -1,10 +1,12 @@
 """Newton's method along a path, a whole batch of points at a time."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from cvxreg.forms.atoms import Table
 from cvxreg.forms.form import MOVING
 from cvxreg.solve.engines.active_set import ActiveSet
 from cvxreg.solve.hessians import WORTH_LAPACK
@@ -77,6 +79,22 @@ class Abreast(Newton):
             parts.append(super()._attempts(points[count:]))
         candidates, evaluations = map(list, zip(*parts, strict=True))
         return Candidate.join(candidates), Evaluation.join(evaluations)
+
+    def _tidy(self, candidate: Candidate) -> Candidate:
+        """Under an even number of classes, a column's L1 norm can be level along a shift that the loss does not see.
+
+        Rounding may leave a solution inside that flat stretch, where no step can be judged. This takes its nearer end.
+        """
+        table, width = self.engine.form.entrywise, self.together.width
+        if width == 1 or not self.objective.loss.shift_invariant:
+            return candidate
+        own = Table(table.edges, np.abs(table.terms).sum(0))
+        if not own.is_conic or own.curvatures.any():
+            return candidate
+        rows = candidate.variables.reshape(len(candidate), -1, width)
+        sloped = np.broadcast_to(own.slopes.any(1), rows[0].size).reshape(-1, width).all(1, keepdims=True)
+        nearest = np.take_along_axis(rows, np.abs(rows).argmin(2)[..., None], 2)
+        return replace(candidate, variables=(rows - nearest * sloped).reshape(len(rows), -1))
 
     @np.errstate(all="ignore")
     def _begin(self, wheres: Array, tables: Tables) -> tuple[Iterates, Centres]:

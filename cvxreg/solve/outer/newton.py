@@ -138,11 +138,15 @@ class Newton(Method):
 
     def solve(self, points: Points) -> Solution:
         candidate, evaluation = self._attempts(points)
-        solution = certify(self.problem, points, candidate, evaluation, self.curvature, self.tol)
+        solution = certify(self.problem, points, self._tidy(candidate), evaluation, self.curvature, self.tol)
         if solution.passed.all():
             return solution
         self.demand = max(self.demand / 4, 1e-4)
         return Solution.join([self._refine(solution.one(place), points.one(place)) for place in range(len(points))])
+
+    def _tidy(self, candidate: Candidate) -> Candidate:
+        """Of several minimisers with the same evaluation, one that `certify` can judge."""
+        return candidate
 
     def _attempts(self, points: Points) -> tuple[Candidate, Evaluation]:
         candidates, evaluations = zip(*(self._attempt(points.one(i)) for i in range(len(points))), strict=True)
@@ -169,7 +173,7 @@ class Newton(Method):
             solved, self.solved = self.solved, []
             candidate, evaluation = self._solve(point, self.tol / 100**count)
             self.solved = solved
-            solution = certify(self.problem, point, candidate, evaluation, self.curvature, self.tol)
+            solution = certify(self.problem, point, self._tidy(candidate), evaluation, self.curvature, self.tol)
         return self.require(solution)
 
     @np.errstate(over="ignore", invalid="ignore")  # a step may overshoot, and the line search then shortens it

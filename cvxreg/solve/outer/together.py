@@ -27,6 +27,8 @@ CACHED_ENTRIES = 14_000
 """Points with Hessians of their own are taken in batches whose predictions have about this many entries."""
 SLOW = 0.4
 """A shared Hessian is replaced once a step leaves more than this share of the largest residual."""
+FAST = 0.2
+"""Points with many columns keep their own Hessians while a step leaves less than this share."""
 NEARLY = 1.05
 """A variable joins a shared Hessian if it would move at a gradient this much larger."""
 
@@ -111,7 +113,7 @@ class Together:
         places, found, exact = [pending[:0]], [], self.objective.is_quadratic
         for step in range(MOST_SHARED_STEPS if shares else MOST_OWN_STEPS):
             try:
-                hessians = self._shared(hessians, now, centres, tables) if shares else self._own(now)
+                hessians = self._shared(hessians, now, centres, tables) if shares else hessians or self._own(now)
                 numbers = self._full_steps(hessians, *centres, tables, step % 2 == 1)
             except (Unsolved, np.linalg.LinAlgError):
                 break
@@ -119,7 +121,7 @@ class Together:
             # In a flat direction a small residual still leaves a large error, which the next step would show.
             rates = 0.0 if exact else np.fmin(now.residuals / last.residuals, 1.0) if step else 1.0
             coming = (np.abs(numbers - (last.numbers if step else centres[0])) * self.scale).max(1) * rates
-            largest, close = (np.abs(numbers) * self.scale)[:, self.width :].max(1), tol if shares else tol / 10
+            largest, close = (np.abs(numbers) * self.scale)[:, self.width :].max(1), tol if self.shares else tol / 10
             allowed = 10 * close * np.where(largest > 0, largest, self.objective.spread)
             settled = (now.residuals <= close) & (coming <= allowed + ROUNDING * self.objective.spread)
             if settled.any():
@@ -128,14 +130,17 @@ class Together:
                 if not len(rest := np.flatnonzero(~settled)):
                     break
                 now, pending, tables = now[rest], pending[rest], tables[rest]
-                last = last[rest] if shares and step else last
+                last = last[rest] if self.shares and step else last
+                hessians = hessians.of(rest)
             if not (worst := now.residuals.max()) < np.inf:
                 break
             if shares and step > 1 and worst > max(SLOW * last.residuals.max(), tol):
                 shares, hessians, renewals = self.products is None, None, renewals + 1
                 if renewals > MOST_RENEWALS:
                     break
-            centres = now.mixed(last) if shares and step and hessians else (now.numbers, now.gradients)
+            elif not shares and not (self.shares and worst < FAST * last.residuals.max()):
+                hessians = None
+            centres = now.mixed(last) if step and hessians else (now.numbers, now.gradients)
         self.curvature = self.curvature if shares else None
         order = np.argsort(done := np.concatenate(places))
         return done[order], Iterates.join(found or [now])[order]
