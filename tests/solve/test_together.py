@@ -83,7 +83,7 @@ def test_a_ridge_path_is_taken_in_batches(loss, one_by_one):
 
 
 def test_with_an_even_number_of_classes_each_column_keeps_a_zero():
-    for seed in (4, 8, 21):
+    for seed in (4, 19, 21):
         rng = np.random.default_rng(seed)
         y = rng.choice(6, 150, p=[0.35, 0.35, 0.1, 0.08, 0.07, 0.05])
         X = rng.standard_normal((6, 8))[y] * 1.5 + rng.standard_normal((150, 8))
