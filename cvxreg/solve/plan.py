@@ -1,12 +1,12 @@
 """`plan`: from the loss, the form and the data's shape to the routes, in order of preference. It solves nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from enum import Enum
 from functools import cache, partial
 from typing import Any, Protocol
 
 from cvxreg.errors import InputError
-from cvxreg.forms.atoms import Norm, Nuclear, Table
-from cvxreg.forms.form import BUDGETS
+from cvxreg.forms.atoms import Nuclear
 from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH, Unread
 from cvxreg.solve import diagnose
 from cvxreg.solve.engines.active_set import ActiveSet
@@ -52,8 +52,13 @@ ENGINES: dict[type[Engine], str] = {
 READING_SOLVERS = ("auto", "closed_form", "active_set", "cd", "tied", "proximal", "interior_point")
 FEW_ROWS, FEW_COLUMNS = 500, 250
 TALL, WIDE = 200, 50
-TINY_WORK = 5e5
+"""Beyond these ratios of rows and columns, screening or a working set leaves a cone solver little to do."""
+TINY_WORK, QUICK_WORK = 5e5, 1e7
+"""Rows times columns squared: below which a cone solver is the quickest, and below which every route is quick."""
 BEYOND_CACHE = 1_000_000
+
+
+Rank = Enum("Rank", ["FIRST", "BEFORE_CONES", "LAST"])
 
 
 class Route(Protocol):
@@ -83,54 +88,57 @@ def plan(problem: Problem, points: Points, solver: str, tol: float, solve: Solve
     if served and (signal := signal_engine(problem)):
         engine = signal(problem)
         yield Pointwise(problem, engine, tol) if engine.own_loss else _method(problem, points, signal, tol)
-    as_atoms = solver in ("auto", "tied") and LossAsAtoms.takes(problem)
-    if first := as_atoms and kind != SMOOTH and (solver == "tied" or _atoms_come_first(problem, points)):
+    atoms = _rank_of_atoms(problem, points, solver)
+    if atoms is Rank.FIRST:
         yield LossAsAtoms(problem, tol)
     if solver == "auto" and Root.pays(problem, points):
         yield Root(problem, solve, tol)
     if kind == SMOOTH:
         yield from _smooth_routes(problem, points, solver, tol)
     elif kind == PIECEWISE_LINEAR and solver in ("auto", "interior_point", "conic") and loss.outer is None:
-        if (apart := separate(problem)) is not None:
-            each = zip(*(_piecewise_routes(one, problem, solver, tol) for one in apart), strict=False)
-            yield from (LevelByLevel(problem, routes, tol) for routes in each)
-        else:
-            yield from _piecewise_routes(problem, problem, solver, tol)
-    elif solver not in ("auto", "conic") and not first:
+        if solver != "conic":
+            yield from _by_level(problem, partial(_interior_routes, whole=problem, solver=solver, tol=tol), tol)
+        if atoms is Rank.BEFORE_CONES:
+            yield LossAsAtoms(problem, tol)
+        if solver != "interior_point":
+            yield from _by_level(problem, partial(_cone_routes, whole=problem, tol=tol), tol)
+    elif solver not in ("auto", "conic") and atoms is not Rank.FIRST:
         other = '"interior_point" or ' * (kind == PIECEWISE_LINEAR)
         raise InputError(
             f'solver="{solver}" needs a loss with derivatives, and {loss!r} is {kind}. Use solver={other}"auto".'
         )
-    if as_atoms and not first:
+    if atoms is Rank.LAST:
         yield LossAsAtoms(problem, tol)
     if solver in ("auto", "conic"):
         yield problem.cone_routes.setdefault(tol, Whole(problem, Conic(problem, tol), tol))
 
 
-def _atoms_come_first(problem: Problem, points: Points) -> bool:
-    """An interior point proves only a small residual, which says little where the objective is nearly flat."""
-    regularizer, form, n, size = (
-        problem.regularizer,
+def _rank_of_atoms(problem: Problem, points: Points, solver: str) -> Rank | None:
+    """Where `LossAsAtoms` stands among the routes, if it is one."""
+    if solver not in ("auto", "tied") or not LossAsAtoms.takes(problem):
+        return None
+    objective, form, n, size = (
+        problem.objective,
         problem.regularizer.form,
         problem.moments.count,
         problem.objective.size,
     )
-    quick, linear = LossAsAtoms.is_quick(problem), problem.objective.kind == PIECEWISE_LINEAR
-    if isinstance(
-        problem.objective.sample, Unread
-    ):  # as a cone program a sorted sum has an entry for each pair of rows
-        return True
-    if quick and (not linear or problem.is_nearly_flat(points)):
-        return True
-    # Screening leaves a cone solver few enough of very many rows, and a working set of very many columns.
-    reduced = n > max(FEW_ROWS, TALL * size) or size > WIDE * n
-    own = form.width != form.size or (regularizer.budget_count and size > FEW_COLUMNS)
-    needs_cones = not linear or own or any(isinstance(term.atom, Norm) for term in form.others)
-    needs_cones = needs_cones or any(
-        term.role >= BUDGETS and term.atom.curvatures.any() for term in form.terms if isinstance(term.atom, Table)
-    )
-    tiny = n * size**2 < TINY_WORK and not own
-    return needs_cones and has_central_path(form) and not ((reduced or tiny) and linear)
+    if objective.kind == SMOOTH:
+        return Rank.LAST
+    # As a cone program, a sorted sum of residuals has an entry for each pair of rows.
+    if solver == "tied" or isinstance(objective.sample, Unread):
+        return Rank.FIRST
+    work, central = n * size**2, has_central_path(form)
+    if objective.kind != PIECEWISE_LINEAR:
+        return Rank.FIRST if central or work <= QUICK_WORK else Rank.LAST
+    # The other routes prove only a small residual, which says little where the objective is nearly flat.
+    if work <= QUICK_WORK and problem.is_nearly_flat(points):
+        return Rank.FIRST
+    if not central or n > max(FEW_ROWS, TALL * size) or size > WIDE * n:
+        return Rank.LAST
+    if form.width != form.size or (problem.regularizer.budget_count and size > FEW_COLUMNS):
+        return Rank.FIRST  # the others would take a variable for each term of the penalty
+    return Rank.BEFORE_CONES if work > TINY_WORK else Rank.LAST
 
 
 def _smooth_routes(problem: Problem, points: Points, solver: str, tol: float) -> Iterator[Route]:
@@ -193,20 +201,27 @@ def _working_set_pays(problem: Problem, engine: type[Engine]) -> bool:
     return many and engine.selects(problem)
 
 
-def _piecewise_routes(problem: Problem, whole: Problem, solver: str, tol: float) -> Iterator[Route]:
-    """The routes for all the outputs of `whole`, or for one."""
-    if solver != "conic":
-        if not (refusal := InteriorPoint.refusal(problem)):
-            engine = InteriorPoint(problem, tol)
-            if engine.has_few_variables:
-                yield from _piecewise_working_set(problem, engine, tol)
-            if solver != "auto" or engine.beats_cones:
-                yield Piecewise(problem, InteriorPoint(problem, tol) if engine.rest is None else engine, tol, whole)
-        elif solver != "auto":
-            raise InputError(f'solver="{solver}" needs {refusal}. Use solver="auto".')
-    if solver != "interior_point":
-        yield from _piecewise_working_set(problem, Cone(problem, tol), tol)
-        yield Piecewise(problem, Cone(problem, tol), tol, whole)
+def _by_level(problem: Problem, routes: Callable[[Problem], Iterator[Route]], tol: float) -> Iterator[Route]:
+    """The routes for all outputs together, or where nothing ties those, for one after another."""
+    if (apart := separate(problem)) is None:
+        return routes(problem)
+    return (LevelByLevel(problem, each, tol) for each in zip(*map(routes, apart), strict=False))
+
+
+def _interior_routes(problem: Problem, whole: Problem, solver: str, tol: float) -> Iterator[Route]:
+    if not (refusal := InteriorPoint.refusal(problem)):
+        engine = InteriorPoint(problem, tol)
+        if engine.has_few_variables:
+            yield from _piecewise_working_set(problem, engine, tol)
+        if solver != "auto" or engine.beats_cones:
+            yield Piecewise(problem, InteriorPoint(problem, tol) if engine.rest is None else engine, tol, whole)
+    elif solver != "auto":
+        raise InputError(f'solver="{solver}" needs {refusal}. Use solver="auto".')
+
+
+def _cone_routes(problem: Problem, whole: Problem, tol: float) -> Iterator[Route]:
+    yield from _piecewise_working_set(problem, Cone(problem, tol), tol)
+    yield Piecewise(problem, Cone(problem, tol), tol, whole)
 
 
 def _piecewise_working_set(problem: Problem, engine: Cone, tol: float) -> Iterator[WorkingSet]:

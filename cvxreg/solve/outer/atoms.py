@@ -25,8 +25,6 @@ from cvxreg.solve.records import Points, Solution
 from cvxreg.support.arrays import Matrix, on_each_output
 from cvxreg.support.memory import require_memory
 
-MOST_WORK = 1e7
-
 
 class LossAsAtoms:
     """The intercepts become coefficients, and the rows of X the map of one more term. No smooth loss is left."""
@@ -47,11 +45,6 @@ class LossAsAtoms:
         else:
             read = isinstance(loss, Curves) and (loss.kind != SMOOTH or not loss.smooth)
         return read and objective.block is not None and not ordered and not Tied.refusal(problem)
-
-    @staticmethod
-    def is_quick(problem: Problem) -> bool:
-        """Whether the data are small enough for it to keep up with a cone solver."""
-        return problem.moments.count * problem.objective.size**2 <= MOST_WORK
 
     @cached_property
     def unknowns(self) -> Unknowns:
