@@ -21,9 +21,13 @@ LONG_ROW = 64
 """A row with more entries would fill a sparse factor."""
 SPARSE_FILL = 16
 """The most entries for each column that X may add to a sparse factor."""
-MOST_LONG_ROWS = 4500
+MOST_LONG_ROWS, MOST_STEPS = 4500, 500
 
 Solver = Callable[[Array], Array]
+
+
+class NotConverged(Exception):
+    """Conjugate gradients ran out of steps."""
 
 
 class Pivots(NamedTuple):
@@ -113,10 +117,21 @@ class Structure:
         products = sum((np.diff(A.indptr) ** 2.0).sum() for A, _ in self.short)
         return size > 2 * long and products < size**2 / 10 and self.triangle.work < size**3 / 60
 
-    def solver(self, natural: Array, basis: Matrix | None) -> Solver:
-        """Where X has no dense root, the factor of the rest preconditions conjugate gradients."""
+    def iterates_quickly(self, size: int) -> bool:
+        """Whether X is so sparse that a hundred products with it cost less than a dense factor."""
+        X, width = self.curvature.X, self.curvature.predictor.width
+        if X is None or X.is_full or not self.has_root or self.curvature.prefers_dense or self.long:
+            return False
+        return 100 * (2 * X.stored * width + 1e5) < size**3 / 60
+
+    def solver(self, natural: Array, basis: Matrix | None, must_converge: bool = False) -> Solver:
+        """Where X has no dense root, the factor of the rest preconditions conjugate gradients.
+
+        With `must_converge` it always does, and the solver raises `NotConverged` if they stop short.
+        """
         curvature, entries, diagonal, long = self.curvature, self.entries, self.bend.diagonal, self.long
-        iterative = self.has_root and not (curvature.has_root(len(entries)) and curvature.row_count <= MOST_LONG_ROWS)
+        few_rows = curvature.has_root(len(entries)) and curvature.row_count <= MOST_LONG_ROWS
+        iterative = self.has_root and (must_converge or not few_rows)
         require_memory(24.0 * sum(len(w) for _, w in long) * len(entries), "The Newton matrix")
         if curvature.is_diagonal or iterative:
             diagonal = diagonal + (natural if iterative else np.where(entries >= 0, curvature.diagonal[entries], 0.0))
@@ -140,9 +155,14 @@ class Structure:
             return product if basis is None else product @ basis
 
         matrix, guide = (LinearOperator((len(natural),) * 2, each, dtype=float) for each in (times, direct))
-        return lambda rhs: np.reshape(
-            [cg(matrix, each, rtol=1e-7, maxiter=500, M=guide)[0] for each in np.atleast_2d(rhs)], rhs.shape
-        )
+
+        def solve(rhs: Array) -> Array:
+            found = [cg(matrix, each, rtol=1e-7, maxiter=MOST_STEPS, M=guide) for each in np.atleast_2d(rhs)]
+            if must_converge and any(failed for _, failed in found):
+                raise NotConverged
+            return np.reshape([x for x, _ in found], rhs.shape)
+
+        return solve
 
 
 def _solver(pivots: Pivots, long: list[Squared], natural: Array) -> Solver:

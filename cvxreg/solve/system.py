@@ -1,8 +1,9 @@
 """Newton's equations for the loss plus a form, by whichever factorization their structure and condition call for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import scipy.linalg
@@ -12,7 +13,7 @@ from cvxreg.cones.checked import Unsolved
 from cvxreg.data.design import Dense
 from cvxreg.forms.face import Bend, scale_rows
 from cvxreg.solve.curvature import Curvature
-from cvxreg.solve.structured import Structure, Triangle
+from cvxreg.solve.structured import NotConverged, Structure, Triangle
 from cvxreg.support.arrays import Array, Matrix, cholesky, soft_threshold
 from cvxreg.support.memory import require_memory
 from cvxreg.support.threads import one_thread
@@ -64,9 +65,30 @@ def factor(
         return System(lambda rhs, *_: rhs * 0.0)
     triangle, too_large = triangle or Triangle(), len(entries) > MOST_DENSE
     large = size > ALWAYS_DENSE if curvature.is_diagonal else size > 400 and not (careful and size <= MOST_QR)
-    if (large or too_large) and ((structure := Structure(curvature, entries, bend, triangle)).pays(size) or too_large):
+    if not (large or too_large):
+        return System(_dense(curvature, entries, bend, natural, basis, careful), basis)
+    dense = cache(partial(_dense, curvature, entries, bend, natural, basis, careful))
+    structure = Structure(curvature, entries, bend, triangle)
+    if structure.pays(size) or too_large:
         solve = structure.solver(natural, basis)
-        return System(lambda rhs, noise, *_: solve(rhs if noise is None else soft_threshold(rhs, noise)), basis)
+    elif not careful and structure.iterates_quickly(size):
+        solve = structure.solver(natural, basis, must_converge=True)
+    else:
+        return System(dense(), basis)
+
+    def apply(rhs: Array, noise: Array | None, blur: float, null: float) -> Array:
+        if not dense.cache_info().currsize:
+            with suppress(NotConverged):
+                return solve(rhs if noise is None else soft_threshold(rhs, noise))
+        return dense()(rhs, noise, blur, null)
+
+    return System(apply, basis)
+
+
+def _dense(
+    curvature: Curvature, entries: Array, bend: Bend, natural: Array, basis: Matrix | None, careful: bool | None
+) -> Callable[..., Array]:
+    size = len(entries) if basis is None else basis.shape[1]
     floor = DAMPING**2 * (natural if basis is None else natural @ abs(basis))
     if not careful or size > MOST_QR:
         if basis is None or len(entries) <= ALWAYS_DENSE:
@@ -78,13 +100,13 @@ def factor(
             matrix = merged_block(curvature, entries, basis)
             bend.within(basis).add_to(matrix)
         if (apply := _cholesky(matrix, floor, careful is not None or size > MOST_QR)) is not None:
-            return System(apply, basis)
+            return apply
     loss, noise = curvature.root(entries), curvature.column_noise(entries)
     root = np.vstack([loss, bend.root()])
     noise = noise * np.linalg.norm(loss, axis=0) + DEPENDENT * np.linalg.norm(root[len(loss) :], axis=0)
     if basis is not None:
         root, noise = root @ basis, np.sqrt(noise**2 @ abs(basis))
-    return System(_pivoted(root, np.where(noise > 0, noise, np.sqrt(floor)), root[: len(loss)]), basis)
+    return _pivoted(root, np.where(noise > 0, noise, np.sqrt(floor)), root[: len(loss)])
 
 
 def merged_block(curvature: Curvature, entries: Array, basis: Matrix) -> Array:

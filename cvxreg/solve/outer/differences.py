@@ -13,6 +13,7 @@ import numpy as np
 
 from cvxreg.forms.atoms import Table
 from cvxreg.forms.form import Form
+from cvxreg.forms.loss import SMOOTH
 from cvxreg.forms.maps import Selection
 from cvxreg.forms.stencil import Stencil, stencil_of
 from cvxreg.parts.penalties import CustomPenalty, Penalty
@@ -62,7 +63,10 @@ class Differenced(Rebased):
     def pays(problem: Problem) -> bool:
         objective = problem.objective
         in_memory = objective.block is not None and not problem.compressed and not problem.data.is_signal
-        return in_memory and objective.predictor.width == 1 and objective.size > FEW_COLUMNS and bool(_stencil(problem))
+        # On tall data it would fill X, which costs a sum of squares or an interior-point method more than it saves.
+        by_newton = objective.kind == SMOOTH and not objective.loss.is_squares
+        large = objective.size > (FEW_COLUMNS if by_newton else max(FEW_COLUMNS, problem.moments.count))
+        return in_memory and large and objective.predictor.width == 1 and bool(_stencil(problem))
 
     @cached_property
     def stencil(self) -> Stencil:
