@@ -49,9 +49,9 @@ class Ranked(Tied):
             signs = np.copysign(1.0, np.where(z != 0, z, -gradient))
             order = np.lexsort((signs * gradient, -np.abs(z)))
             sizes, pulls = np.abs(z[order]), -(signs * gradient)[order] - weights
-            count, new, worst = ranks.split_runs(
-                sizes, pulls, allowance[order], max(pursuit.FEW_SETS, count // 2), ends
-            )
+            # A solution has no more sets than X has rows.
+            most = max(pursuit.FEW_SETS, min(count // 2, model.curvature.row_count - count))
+            count, new, worst = ranks.split_runs(sizes, pulls, allowance[order], most, ends)
             if not new and (worst <= 1 or idle >= pursuit.REFINEMENTS):
                 return z
             first = np.append(0, ends[: count - 1])

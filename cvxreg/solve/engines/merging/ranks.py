@@ -16,8 +16,8 @@ BLOCK = 16
 def split_runs(sizes: Array, pulls: Array, allowance: Array, most: int, ends: Array) -> tuple[int, int, float]:
     """Split each run of equal sizes where its first entries pull harder than the rest, by pooling adjacent violators.
 
-    `pulls` are net of the weights. At most `most` sets leave 0. Returns the number of sets, which end at `ends`; how
-    many are new; and the largest multiple of its allowance that pulls any of them.
+    `pulls` are net of the weights. At most `most` sets leave 0 or any one run. Returns the number of sets, which
+    end at `ends`; how many are new; and the largest multiple of its allowance that pulls any of them.
     """
     means, room, count, first, new, worst = np.empty(len(sizes)), np.empty(len(sizes)), 0, 0, 0, 0.0
     for k in range(len(sizes)):
@@ -29,6 +29,11 @@ def split_runs(sizes: Array, pulls: Array, allowance: Array, most: int, ends: Ar
             total, slack, length = total + means[count] * before, slack + room[count] * before, length + before
         ends[count], means[count], room[count] = k + 1, total / length, slack / length
         count += 1
+        extra = count - first - 1 - most
+        if extra > 0 and sizes[k] > 0 and (k + 1 == len(sizes) or sizes[k + 1] < sizes[k]):
+            for a in range(first, count - extra):  # the first sets stay together, and the others move up in the list
+                ends[a], means[a], room[a] = ends[a + extra], means[a + extra], room[a + extra]
+            count -= extra
     while sizes[-1] == 0 and count > first and (means[count - 1] <= room[count - 1] or count > first + most):
         count -= 1
     for a in range(count):

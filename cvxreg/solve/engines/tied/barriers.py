@@ -68,7 +68,8 @@ class Intervals(Barrier):
     the upper and the lower end, and `parts` their multipliers. An infinite end has a room of 1 and a part of 0.
     """
 
-    def __init__(self, table: Table, typical: Array, curvature: Array) -> None:
+    def __init__(self, table: Table, typical: Array, curvature: Array, share: Any) -> None:
+        """`share` is how far up its segments each row's dual starts."""
         self.size, edges = len(typical), table.edges
         left, right, bends = edges[:, :-1], edges[:, 1:], table.curvatures
         fixed, opens = edges[:, :1] == edges[:, -1:], np.isinf(left)
@@ -88,6 +89,7 @@ class Intervals(Barrier):
         self.row, self.knot, high, low, self.give = map(np.concatenate, zip(*segments, strict=True))
         self.finite = np.isfinite([high, low]) * 1.0
         self.ends, self.count = np.where(self.finite, [high, low], 0.0), int(self.finite.sum())
+        self.share = np.broadcast_to(share, self.size)[self.row]
         self.typical = np.where(typical > 0, typical, 1.0)[self.row]
         self.least = 1 / (STIFFEST * curvature[self.row]) * (self.give + self.finite.sum(0) == 0)
 
@@ -101,8 +103,9 @@ class Intervals(Barrier):
 
     def start(self, u: Array, mu: float, strength: float) -> None:
         self.strength, r, both = strength, u[self.row] - self.knot, self.finite.all(0)
-        room = np.where(both, strength * (self.ends[0] - self.ends[1]) / 2, mu / (self.typical + np.abs(r)))
-        self.y = np.where(both, strength * self.ends.mean(0), room * (self.finite[1] - self.finite[0]))
+        width, open_room = strength * (self.ends[0] - self.ends[1]), mu / (self.typical + np.abs(r))
+        room = np.where(both, [(1 - self.share) * width, self.share * width], open_room)
+        self.y = np.where(both, strength * self.ends[1] + room[1], open_room * (self.finite[1] - self.finite[0]))
         self.room = np.where(self.finite, room, 1.0)
         self.parts = self.finite * (mu / self.room + np.maximum(-SIDES * (r - self.give * self.y / strength), 0.0))
         self.widen = self.grow = 0 * self.room

@@ -4,6 +4,10 @@ Newton steps on the Lagrangian cross the kinks a few at a time, and from afar ta
 wherever it starts, but never reaches a kink.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
 import numpy as np
 
 from cvxreg.cones.checked import Unsolved
@@ -17,6 +21,7 @@ from cvxreg.support.tolerances import EPS
 
 MOST_STEPS, PATIENCE = 80, 12
 """It gives up if so many steps do not halve what is left."""
+REFINEMENTS = 2
 TO_BOUNDARY = 0.99
 GAP = 1e-9
 """It ends once the gap is this share of what is at stake."""
@@ -40,7 +45,13 @@ class CentralPath:
         for atom, place, limited in atoms:
             span = rows.spans[place]
             if isinstance(atom, Table):
-                self.barriers += [(Intervals(atom, rows.typical[span], rows.curvature[span]), place, limited)]
+                self.barriers += [
+                    (
+                        Intervals(atom, rows.typical[span], rows.curvature[span], rows.shares.get(place, 0.5)),
+                        place,
+                        limited,
+                    )
+                ]
             elif atom.weights.any():
                 self.barriers += [(Balls(atom), place, limited)]
         self.count = sum(each.count for each, _, _ in self.barriers) + (budget is not None)
@@ -50,45 +61,50 @@ class CentralPath:
 
         With a `faintness` it has the accuracy of QR, and goes on until kinks that are so much weaker show.
         """
-        careful = faintness is not None
-        rows, form, unit = self.rows, self.rows.form, self.rows.problem.objective.unit
-        predictor = rows.problem.objective.predictor
+        objective, lefts = self.rows.problem.objective, list[float]()
+        with suppress(Unsolved):  # rounding has put a point on its cone's boundary
+            for end, duals, left in islice(self._iterates(z, faintness is not None), MOST_STEPS):
+                binds = self.budget and self.multiplier * self.budget / objective.unit > self.slack / self.budget
+                found, lefts = (end, duals, self.multiplier if binds else 0.0), [*lefts, left]
+                stalled = len(lefts) > PATIENCE and left > lefts[-PATIENCE] / 2
+                if stalled or left <= GAP * max(faintness or 1.0, EPS) or not self.count:
+                    break
         # A constant column stays where it was unless the form moves it, and the Lagrangian will see to that.
-        start, idle = z, form.lift(np.repeat(predictor.gain == 0, predictor.width))
+        idle = self.rows.form.lift(np.repeat(objective.predictor.gain == 0, objective.predictor.width))
+        return np.where(idle, z, found[0]), *found[1:]
+
+    def _iterates(self, z: Array, careful: bool) -> Iterator[tuple[Array, Array, float]]:
+        """Each point with its duals, and the larger of its gap and its infeasibility, free of units."""
+        rows, form, problem, unit = self.rows, self.rows.form, self.rows.problem, self.rows.problem.objective.unit
         mu, u, loss = unit / max(self.count, 1), rows(z), Expansion(self.model, form.coefs(z), careful)
         shares = 1 + sum(each.count for each, _, limited in self.barriers if limited)
         self.multiplier, self.slack = (shares * mu / self.budget, self.budget / shares) if self.budget else (0.0, 0.0)
         for barrier, place, limited in self.barriers:
             barrier.start(u[rows.spans[place]], mu, self.multiplier if limited else 1.0)
-        self.widen = self.stronger = 0.0
-        duals, infeasible = self._spread([each.duals() for each, _, _ in self.barriers]), 1.0
-        left: list[float] = []
-        for _ in range(MOST_STEPS if self.count else 0):
-            left.append(max((gap := self._gap(0.0)) / unit, infeasible))
-            if left[-1] <= GAP * max(faintness or 1.0, EPS) or (
-                len(left) > PATIENCE and left[-1] > left[-PATIENCE] / 2
-            ):
-                break
-            try:
-                self._factor(z, u, gap / self.count, careful)
-            except Unsolved:  # rounding has put a point on its cone's boundary
-                break
-            self.noise = rows.noise(loss.slope, duals) if careful else None
+        self.widen, self.stronger, self.refinements, infeasible, size = 0.0, 0.0, 0, 1.0, np.inf
+        while True:
+            duals, gap = self._spread([each.duals() for each, _, _ in self.barriers]), self._gap(0.0)
             gradient = form.lift(loss.gradient()) + rows.adjoint(duals)
+            # Each step takes its share off the gradient. Where it has grown instead, the factor has too few digits.
+            last, size = size, np.abs(gradient / problem.scale).max() / problem.objective.slope
+            if size > max(last, GAP / 100):
+                if self.refinements and size > 100 * max(last, gap / unit):
+                    return
+                self.refinements = REFINEMENTS
+            yield z, duals, max(gap / unit, infeasible)
+            self._factor(z, u, gap / self.count, careful)
+            self.noise = rows.noise(loss.slope, duals) if careful else None
             self._direction(gradient, None)
             reached = self._gap(1 / max(self._shrinkage(), 1.0))
             step = self._direction(gradient, max((reached / gap) ** 3, 1e-4) * gap / self.count)
             if not (length := TO_BOUNDARY / np.maximum(self._shrinkage(), TO_BOUNDARY)) > 1e-6 or np.isnan(step).any():
-                break
+                return
             for barrier, _, _ in self.barriers:
                 barrier.advance(length)
             loss.bend(form.coefs(step))
             loss.advance(length)
             self.multiplier, self.slack = self.multiplier + length * self.stronger, self.slack + length * self.widen
             z, u, infeasible = z + length * step, u + length * self.change, infeasible * (1 - length)
-            duals = self._spread([each.duals() for each, _, _ in self.barriers])
-        binds = self.budget and self.multiplier * self.budget / unit > self.slack / self.budget
-        return np.where(idle, start, z), duals, self.multiplier if binds else 0.0
 
     def _spread(self, values: list[Array]) -> Array:
         """The sum over all rows of one array for each barrier."""
@@ -127,7 +143,12 @@ class CentralPath:
         noise = None if self.noise is None else self.noise + rows.noise(0.0, duals)
         step = -self.system.solve(gradient + rows.adjoint(duals), noise)
         self.change = rows.linear(step)
-        self._respond(self.change, stronger)
+        duals = self._respond(self.change, stronger)
+        for _ in range(self.refinements):
+            bend = rows.form.lift(self.model.curvature.dot(rows.form.coefs(step)))
+            more = -self.system.solve(gradient + bend + rows.adjoint(duals), noise)
+            step, self.change = step + more, self.change + rows.linear(more)
+            duals = self._respond(self.change, stronger)
         if not self.budget:
             return step, 0.0
         self.stronger, self.widen = stronger, goal - self.slack * (1 + stronger / self.multiplier)

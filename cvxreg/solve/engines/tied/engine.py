@@ -16,6 +16,7 @@ from cvxreg.forms.form import BUDGETS, Form
 from cvxreg.forms.optimality import split
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.base import Penalized
+from cvxreg.solve.engines.tied.central_path import CentralPath
 from cvxreg.solve.engines.tied.lagrangian import Lagrangian, Start
 from cvxreg.solve.engines.tied.lifting import Lifted, has_central_path
 from cvxreg.solve.engines.tied.rows import FormRows
@@ -30,7 +31,7 @@ FAINT = 1e-7
 """Where the penalties are this weak beside the loss, only QR can tell their curvature from its rounding."""
 FEW_STEPS = 16
 """A start from the central path costs about as much as this many steps."""
-WARM, NEAR = 100.0, 1e4
+WARM, NEAR = 100.0, 1e3
 """The factors on the first sigma, from the last solution and from the end of the central path."""
 
 
@@ -118,12 +119,13 @@ class Tied(Penalized):
         self._rescale(strengths)
         failure, faintness = None, Lagrangian(self.rows, model, strengths).faintness
         for careful in (True,) if model.careful or faintness < FAINT else (False, True):
-            for start in self._starts(model, strengths, budget, faintness if careful else None):
+            for rows, start in self._starts(model, strengths, budget, faintness if careful else None):
                 try:
                     if budget is not None and strengths[BUDGETS]:
-                        z, y = along_tangents(self.rows, model, strengths, budget, start, careful)
+                        z, y = along_tangents(rows, model, strengths, budget, start, careful)
                     else:
-                        z, y = Lagrangian(self.rows, model, strengths).solve(start, careful)
+                        z, y = Lagrangian(rows, model, strengths).solve(start, careful)
+                    z, y = (z, y) if rows is self.rows else self.lifted.lowered(z, y)
                     if budget is not None and not strengths[BUDGETS] and self.spent(z) > budget:
                         continue
                 except Unsolved as error:
@@ -135,20 +137,21 @@ class Tied(Penalized):
 
     def _starts(
         self, model: QuadraticModel, strengths: Array, budget: float | None, faintness: float | None
-    ) -> Iterator[Start]:
+    ) -> Iterator[tuple[FormRows, Start]]:
         """The last solution, for a few steps; then the end of the central path; and last the former again."""
         if has_central_path(self.form):
             if self.y.any() and not self.far:
                 misses, self.misses = self.misses, 0
-                yield Start(self.x, self.y, WARM, FEW_STEPS)
+                yield self.rows, Start(self.x, self.y, WARM, FEW_STEPS)
                 self.far, self.misses = 3**misses, misses + 1
             self.far = max(self.far - 1, 0)
-            z, y, multiplier = self.lifted.follow(model, strengths, budget, self.x, faintness)
+            path = CentralPath(self.lifted.rows, model, strengths, budget)
+            z, y, multiplier = path.follow(self.lifted.widened(self.x), faintness)
             if budget is not None:
                 strengths[BUDGETS] = multiplier
-            yield Start(z, y, NEAR)
+            yield self.lifted.rows, Start(z, y, NEAR)
         if budget is None:
-            yield Start(self.x, self.y)
+            yield self.rows, Start(self.x, self.y)
 
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points

@@ -59,9 +59,8 @@ class Lagrangian:
         self.faintness = float((self.sigma / rows.curvature).min(initial=1.0))
         """The strength of the weakest kink beside the loss's, if that is less than 1."""
         self.sigma *= FIRST
-        for atom, span in zip(self.atoms, rows.spans, strict=True):
-            if isinstance(atom, Ordered):  # tied entries share its force
-                self.sigma[span] /= atom.each_row(atom.sizes)
+        for place, share in rows.shares.items():
+            self.sigma[rows.spans[place]] *= 2 * share
         for atom, span in rows.mixed:  # the extent there is that of the whole block
             self.sigma[span] = np.minimum(
                 self.sigma[span] * atom.each_row(atom.sizes) ** 0.5, FIRST * rows.curvature[span]

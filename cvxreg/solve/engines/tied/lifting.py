@@ -13,10 +13,8 @@ from cvxreg.forms.atoms import Norm, Ordered, Table
 from cvxreg.forms.atoms.ordered import ABSOLUTE, SIGNED
 from cvxreg.forms.form import Form, Term
 from cvxreg.forms.maps import Selection, Sparse
-from cvxreg.solve.engines.tied.central_path import CentralPath
 from cvxreg.solve.engines.tied.rows import FormRows
 from cvxreg.solve.objective import preset
-from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.structured import Triangle
 from cvxreg.support.arrays import Array
 
@@ -52,7 +50,7 @@ class Lifted:
         form = rows.form
         ordered = [term.atom for term in form.others if isinstance(term.atom, Ordered)]
         width, start = form.width + sum(int(np.count_nonzero(_drops(atom))) for atom in ordered), form.width
-        self.rows, self.back = rows, None
+        self.rows, self.back, self.width, shares = rows, None, form.width, {}
         if not ordered:
             return
         widen, identity = Selection.of(np.arange(form.width), width), sp.eye_array(len(rows.offset), format="csr")
@@ -81,18 +79,20 @@ class Lifted:
                 A = sign * argument.matrix[which] - Selection.of(levels[step], width).matrix
                 terms.append(Term(excess, Sparse(A, sign * argument.offset[which]), term.role))
                 back.append(sign * source[which])
+                shares[len(back)] = (counts / (2 * atom.sizes[blocks]))[step]
         index = np.append(form.places, np.full(width - form.width, -1))
         lifted = Form(form.size, width, tuple(terms), form.constants, index=index)
         problem = replace(rows.problem, regularizer=preset(replace(rows.problem.regularizer), form=lifted))
         self.rows = FormRows(problem, lifted, Triangle())
+        self.rows.shares = shares
         self.back = sp.vstack(
             [sp.eye_array(form.width, len(rows.offset)), sp.csr_array((width - form.width, len(rows.offset))), *back]
         )
 
-    def follow(
-        self, model: QuadraticModel, strengths: Array, budget: float | None, z: Array, faintness: float | None
-    ) -> tuple[Array, Array, float]:
-        """`CentralPath.follow`, in the form's own variables and rows."""
-        start = np.append(z, np.zeros(self.rows.form.width - len(z)))
-        end, y, multiplier = CentralPath(self.rows, model, strengths, budget).follow(start, faintness)
-        return end[: len(z)], y if self.back is None else y @ self.back, multiplier
+    def widened(self, z: Array) -> Array:
+        """A start with the levels at 0."""
+        return np.append(z, np.zeros(self.rows.form.width - len(z)))
+
+    def lowered(self, z: Array, y: Array) -> tuple[Array, Array]:
+        """The form's own variables and duals."""
+        return (z, y) if self.back is None else (z[: self.width], y @ self.back)

@@ -25,6 +25,8 @@ class FormRows:
         self.matrices = [term.map.compact for term in form.others]
         self.transposes, self.sizes = [A.T for A in self.matrices], [term.map.absolute.compact for term in form.others]
         self.transposed_sizes = [A.T for A in self.sizes]
+        self.shares: dict[int, Array] = {}
+        """For the places of some tables: about how far from their least toward their greatest the duals lie."""
         ends = np.cumsum([0, form.width, *(term.map.size for term in form.others)]).tolist()
         self.spans = [slice(*pair) for pair in zip(ends, ends[1:], strict=False)]
         self.offset = np.concatenate([np.zeros(form.width), *(term.map.offset for term in form.others)])
@@ -36,7 +38,9 @@ class FormRows:
         """With one more term, whose rows come last."""
         form = replace(self.form, terms=(*self.form.terms, term))
         vars(form)["entrywise"] = self.form.entrywise
-        return FormRows(self.problem, form, self.triangle)
+        longer = FormRows(self.problem, form, self.triangle)
+        longer.shares = self.shares
+        return longer
 
     @cached_property
     def curvature(self) -> Array:
