@@ -213,4 +213,4 @@ def test_so_does_each_point_of_an_automatic_path(name):
     for k, strength in enumerate(path.ts if name in BUDGETS else path.lams):
         assert_solves(path[k], by_hand, strength, coefficients=k > 0)  # at lambda_max they need not be unique
     assert not np.allclose(path.coefs[0], path.coefs[-1])
-    assert name == "trace" or "failed" not in path[-1].route  # its duals are degenerate at lambda_max
+    assert "failed" not in path[-1].route

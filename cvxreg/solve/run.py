@@ -21,6 +21,9 @@ from cvxreg.support.arrays import Array
 from cvxreg.support.memory import TooLarge
 from cvxreg.support.progress import Progress
 
+LONG_FIT = 1e6
+"""From this many rows times coefficients on, one fit may take seconds."""
+
 
 def points_at(problem: Problem, lams: Array) -> Points:
     """These lambdas, with the model's own budgets."""
@@ -64,7 +67,8 @@ def solve_in_order(
     parts, routes, stages = [], [], [(problem, points)]
     if points.lams[-1] == 0 and (unpenalized := without_moving(problem)) is not problem:
         stages = [(problem, points[points.lams > 0]), (unpenalized, points[points.lams == 0])]
-    with Progress(len(points), "path") as progress:
+    long = problem.moments.count * problem.objective.size > LONG_FIT
+    with Progress(len(points), "path" if len(points) > 1 else "fit", long=long) as progress:
         for stage, some in stages:
             for solution, route in solve_points(stage, some, solver, tol) if len(some) else ():
                 values = solution.values if stage is problem else problem.regularizer.values(solution.coefs)

@@ -19,7 +19,7 @@ from cvxreg.support.memory import require_memory
 from cvxreg.support.threads import one_thread
 from cvxreg.support.tolerances import DAMPING, DEPENDENT, TINY, WELL_CONDITIONED
 
-ALWAYS_DENSE, MOST_DENSE, MOST_QR = 150, 4500, 2500
+SMALL_SYSTEM, MOST_CHOLESKY, MOST_QR = 150, 4500, 2500
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ def factor(
     size = len(entries) if basis is None else basis.shape[1]
     if not size:
         return System(lambda rhs, *_: rhs * 0.0)
-    triangle, too_large = triangle or Triangle(), len(entries) > MOST_DENSE
-    large = size > ALWAYS_DENSE if curvature.is_diagonal else size > 400 and not (careful and size <= MOST_QR)
+    triangle, too_large = triangle or Triangle(), len(entries) > MOST_CHOLESKY
+    large = size > SMALL_SYSTEM if curvature.is_diagonal else size > 400 and not (careful and size <= MOST_QR)
     if not (large or too_large):
         return System(_dense(curvature, entries, bend, natural, basis, careful), basis)
     dense = cache(partial(_dense, curvature, entries, bend, natural, basis, careful))
@@ -91,7 +91,7 @@ def _dense(
     size = len(entries) if basis is None else basis.shape[1]
     floor = DAMPING**2 * (natural if basis is None else natural @ abs(basis))
     if not careful or size > MOST_QR:
-        if basis is None or len(entries) <= ALWAYS_DENSE:
+        if basis is None or len(entries) <= SMALL_SYSTEM:
             require_memory(32.0 * len(entries) ** 2, "The Newton matrix")
             matrix = curvature.block(entries)
             bend.add_to(matrix)

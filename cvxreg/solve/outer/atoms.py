@@ -21,7 +21,7 @@ from cvxreg.solve.outer.method import LeastSquares
 from cvxreg.solve.outer.screening.unknowns import Unknowns
 from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.problem import Problem
-from cvxreg.solve.records import Points, Solution
+from cvxreg.solve.records import Points, Solution, objects
 from cvxreg.support.arrays import Matrix, on_each_output
 from cvxreg.support.memory import require_memory
 
@@ -68,12 +68,17 @@ class LossAsAtoms:
         atoms = (each.times(weights * objective.loss.factor) for each in (loss.table, *loss.smooth))
         return [Term(atom, Sparse(rows, loss.offset)) for atom in atoms]
 
+    @cached_property
+    def form(self) -> Form:
+        """The regularizer's, in the unknowns and its own variables."""
+        regularizer = self.problem.regularizer
+        form = Form.join(regularizer.size, len(regularizer.terms), [part[1:] for part in regularizer.parts])
+        return form.after(Selection.of(np.arange(regularizer.size), len(self.unknowns.scale)))
+
     def _restated(self) -> Problem:
         objective, regularizer = self.problem.objective, self.problem.regularizer
-        block, size = objective.rows.collect(""), len(self.unknowns.scale)
+        block, size, form = objective.rows.collect(""), len(self.unknowns.scale), self.form
         require_memory(100.0 * objective.predictor.width * (block.X.stored + block.X.n), "The loss as a term")
-        form = Form.join(regularizer.size, len(regularizer.terms), [part[1:] for part in regularizer.parts])
-        form = form.after(Selection.of(np.arange(regularizer.size), size))
         rows = sp.csr_array(on_each_output(sp.csr_array(self.unknowns.bordered(block.X)), regularizer.shape))
         rows.resize((rows.shape[0], form.width))
         whole = replace(regularizer, entries=np.arange(size))
@@ -89,7 +94,18 @@ class LossAsAtoms:
     def follow(self, points: Points) -> Iterator[Solution]:
         """Solutions in order."""
         problem, restated = self.problem, self._restated()
-        for solution in LeastSquares(restated, Tied(restated), self.tol).follow(points):
+        for lam, solution in zip(
+            points.lams, LeastSquares(restated, Tied(restated), self.tol).follow(points), strict=True
+        ):
             coefs, intercepts = (each[None] for each in self.unknowns.split(solution.coefs[0]))
-            losses, values = problem.objective.values(coefs, intercepts), problem.regularizer.values(coefs)
-            yield replace(solution, coefs=coefs, variables=coefs, intercepts=intercepts, losses=losses, values=values)
+            # A part's own variables are at their best only where its role has some strength.
+            best, z = lam > 0 and solution.multipliers.all(), solution.variables
+            yield replace(
+                solution,
+                coefs=coefs,
+                variables=coefs,
+                intercepts=intercepts,
+                losses=problem.objective.values(coefs, intercepts),
+                values=self.form.values(z) if best else problem.regularizer.values(coefs),
+                named=objects([self.form.named(z[0]) if best else {}]) if self.form.names else None,
+            )

@@ -25,7 +25,7 @@ from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
 from cvxreg.support.tolerances import SAME
 
-FEW_COLUMNS, MOST_ORDER = 250, 3
+SHORT_CHAIN, MOST_ORDER = 250, 3
 
 
 def _stencil(problem: Problem) -> Stencil | None:
@@ -65,7 +65,7 @@ class Differenced(Rebased):
         in_memory = objective.block is not None and not problem.compressed and not problem.data.is_signal
         # On tall data it would fill X, which costs a sum of squares or an interior-point method more than it saves.
         by_newton = objective.kind == SMOOTH and not objective.loss.is_squares
-        large = objective.size > (FEW_COLUMNS if by_newton else max(FEW_COLUMNS, problem.moments.count))
+        large = objective.size > (SHORT_CHAIN if by_newton else max(SHORT_CHAIN, problem.moments.count))
         return in_memory and large and objective.predictor.width == 1 and bool(_stencil(problem))
 
     @cached_property

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from cvxreg.forms.atoms import Local, Norm, Table
+from cvxreg.solve.engines.interior.mehrotra import SIDES
 from cvxreg.support.arrays import Array, sum_by
 from cvxreg.support.tolerances import TINY
 
-SIDES = np.array([[-1.0], [1.0]])
-STIFFEST = 1e10
+EQUALITY = 1e10
 """An equality stands as a square with this multiple of its row's own curvature."""
 
 
@@ -91,7 +91,7 @@ class Intervals(Barrier):
         self.ends, self.count = np.where(self.finite, [high, low], 0.0), int(self.finite.sum())
         self.share = np.broadcast_to(share, self.size)[self.row]
         self.typical = np.where(typical > 0, typical, 1.0)[self.row]
-        self.least = 1 / (STIFFEST * curvature[self.row]) * (self.give + self.finite.sum(0) == 0)
+        self.least = 1 / (EQUALITY * curvature[self.row]) * (self.give + self.finite.sum(0) == 0)
 
         # The slope and the constant follow from the table at any point within a piece.
         near = np.maximum(edges[:, 0], np.minimum(-typical, edges[:, -1] - typical))
