@@ -27,5 +27,5 @@ def test_a_single_large_fit_shows_a_bar_before_it_ends(monkeypatch, capsys):
     monkeypatch.setattr(tqdm, "tqdm", Bar)
     monkeypatch.setattr(run, "solve_points", once_shown)
     monkeypatch.setitem(sys.modules, "ipykernel", sys)
-    cr.denoise(np.arange(200_000.0) // 1000, lam=1.0)
+    cr.denoise(np.arange(200_000.0) // 1000, cr.TotalVariation())
     assert "0/1" in capsys.readouterr().err
