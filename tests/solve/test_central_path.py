@@ -79,3 +79,19 @@ def test_higher_differences_of_many_columns_become_coefficients(loss, order, une
     assert fit.objective == pytest.approx(fit.loss_value + model.lam * model.penalty(fit.coef), rel=1e-8)
     assert fit.loss_value == pytest.approx(loss.value(fit.intercept + X @ fit.coef, y * 1.0).mean(), rel=1e-8)
     assert_allclose(model.as_constrained(fit.penalty_value).fit(X, y).coef, fit.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", [cr.SquaredLoss(), cr.LogisticLoss(), cr.QuantileLoss(0.7)], ids=repr)
+@pytest.mark.parametrize(("order", "unseen"), [(2, [0]), (2, [1]), (2, [0, 1]), (3, [0, 1])])
+def test_polynomials_that_the_rows_cannot_see_get_no_coefficient(loss, order, unseen):
+    """As with shares, and spectra that are centred or detrended row by row."""
+    rng, p = np.random.default_rng(0), 260
+    X, trends = rng.standard_normal((40, p)), np.linspace(-1, 2, p)[:, None] ** unseen
+    X = 1 + X - X @ trends @ np.linalg.pinv(trends)
+    y = X @ np.abs(np.linspace(-1, 1, p)) + rng.standard_normal(40)
+    y = y > np.median(y) if loss.classifies else y
+    model = cr.Model(loss, cr.TotalVariation(order), lam=10.0**order / 20)
+    fit = model.fit(X, y)
+    assert fit.route.startswith("differences as coefficients")
+    assert fit.objective == pytest.approx(declared_optimum(model, X, y), rel=1e-5)
+    assert fit.loss_value == pytest.approx(loss.value(fit.intercept + X @ fit.coef, y * 1.0).mean(), rel=1e-8)

@@ -53,6 +53,11 @@ class Rebased(ABC):
     def _coefs(self, thetas: Array) -> Array:
         """The problem's own coefficients, from those of the new columns."""
 
+    def _noise(self) -> Array:
+        """The length of each centred column's rounding error."""
+        objective = self.problem.objective
+        return objective.column_scale * objective.predictor.noise * np.sqrt(self.problem.moments.count)
+
     def follow(self, points: Points) -> Iterator[Solution]:
         """Solutions in order."""
         problem, rows = self.problem, replace(self.problem.rows.collect(""), X=Dense(self._columns()))
@@ -103,7 +108,7 @@ class Rotated(Rebased):
             R[np.abs(R).max(1) < DEPENDENT * np.abs(R).max()] = 0.0  # centring leaves a direction of pure rounding
             return R.T
         # Predictions from nearly dependent columns cancel, and their rounding would stall any method.
-        unit = objective.column_scale * objective.predictor.noise * np.sqrt(self.problem.moments.count)
+        unit = self._noise()
         left, values, right = np.linalg.svd(objective.centred_columns() / unit, full_matrices=False)
         kept = values > min(1.0, values[0] / 2)
         self.basis = (right[kept] / unit).T / values[kept]

@@ -50,6 +50,15 @@ def _summed(library: Any, spacings: Array, theta: Any) -> Any:
     return values
 
 
+def _running_sums(columns: Array, spacings: Array) -> Array:
+    """The columns that the arguments of `_summed` multiply. Those given are overwritten."""
+    for level in range(spacings.shape[1]):
+        rest = columns[:, level:]
+        np.cumsum(rest[:, ::-1], 1, out=rest[:, ::-1])
+        rest[:, 1:] *= spacings[: rest.shape[1] - 1, level]
+    return columns
+
+
 def _on_differences(theta: cp.Expression, term: Penalty, spacings: Array) -> Any:
     return term.declare(_summed(cp, spacings, theta))
 
@@ -78,13 +87,15 @@ class Differenced(Rebased):
     def _columns(self) -> Array:
         objective, spacings = self.problem.objective, self.stencil.spacings
         require_memory(32.0 * self.problem.moments.count * objective.size, "The columns' running sums")
-        columns, order = objective.centred_columns(), spacings.shape[1]
-        for level in range(order):
-            rest = columns[:, level:]
-            np.cumsum(rest[:, ::-1], 1, out=rest[:, ::-1])
-            rest[:, 1:] *= spacings[: rest.shape[1] - 1, level]
-        sizes = np.linalg.norm(columns[:, :order], axis=0) + 1e-300
-        self.shares = np.linalg.pinv(columns[:, :order] / sizes, 1e-6) @ columns[:, order:] / sizes[:, None]
+        columns, order = _running_sums(objective.centred_columns(), spacings), spacings.shape[1]
+        # A sum can cancel to its rounding, as when every row has the same total. That is no column to fit.
+        noise = _running_sums(self._noise()[None], np.abs(spacings))[0]
+        columns[:, np.linalg.norm(columns, axis=0) <= noise] = 0.0
+        left, values, right = np.linalg.svd(columns[:, :order] / noise[:order], full_matrices=False)
+        kept = np.flatnonzero(values > 1.0)
+        self.polynomials, columns[:, :order] = np.zeros((order, order)), 0.0
+        self.polynomials[kept], columns[:, kept] = right[kept] / noise[:order] / values[kept, None], left[:, kept]
+        self.shares = columns[:, :order].T @ columns[:, order:]
         columns[:, order:] -= columns[:, :order] @ self.shares
         return columns
 
@@ -100,5 +111,5 @@ class Differenced(Rebased):
 
     def _coefs(self, thetas: Array) -> Array:
         thetas, order = thetas.copy(), len(self.shares)
-        thetas[:, :order] -= thetas[:, order:] @ self.shares.T
+        thetas[:, :order] = (thetas[:, :order] - thetas[:, order:] @ self.shares.T) @ self.polynomials
         return np.array([_summed(np, self.stencil.spacings, each) for each in thetas])
