@@ -9,7 +9,7 @@ LOSSES = {"Quantile": "check", "Custom": "", "NegativeBinomial": "negative binom
 EPONYMS = ("Poisson", "Huber", "Tweedie", "Cox")
 SYMBOLS = {"tau": "τ", "delta": "δ", "theta": "θ"}
 FACTORS = ("C", "factor", "ordered", "relevel")
-BASES = ("bs", "ns", "cr", "cc", "poly")
+BASIS_CALLS = ("bs", "ns", "cr", "cs", "cc", "poly")
 TERMS = (
     (r"^I\(([^()+-]*)\)$", r"\1"),
     (r"^I\(", "("),
@@ -55,7 +55,7 @@ def factors_of(name: str) -> list[tuple[str, str | None]]:
 
 def _code_name(code: str) -> str:
     call = re.fullmatch(r"(\w+)\((.*)\)", code)
-    if call and call[1] in FACTORS + BASES:
+    if call and call[1] in FACTORS + BASIS_CALLS:
         inner = _code_name(_first_argument(call[2]))  # their options are no part of the name
         return inner if call[1] in FACTORS else f"{call[1]}({inner})"
     for pattern, replacement in TERMS:

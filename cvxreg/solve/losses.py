@@ -30,8 +30,8 @@ def sample_loss(loss: Loss, data: Dataset, rows: Rows, reads: bool) -> RowLoss:
                 loss.on(data.sample[:half], reads=reads).values(at[:half]), whole.values(at)[:half], SAME, 0, True
             ):
                 raise InputError(
-                    f"{loss!r} uses other rows' y in a row's loss, as through y.mean(), so it cannot be read block by "
-                    "block. Compute such numbers beforehand."
+                    f"{loss!r} is not a sum over separate rows, so it cannot be read block by block. Load X first, or "
+                    "if it uses a number such as y.mean(), compute that beforehand."
                 )
     return whole
 

@@ -122,6 +122,7 @@ def test_scores_are_named_in_words(loss, scoring, words):
         ("age[T.(20, 30]]:I(x ** 2)", "age: (20, 30] × x²"),
         ("I(a + b):c", "(a + b) × c"),
         ("bs(x, df=4)[2]", "bs(x): 2"),
+        ("cs(x, df=4)[2]", "cs(x): 2"),
     ],
 )
 def test_terms_are_named_in_words(name, words):

@@ -57,7 +57,7 @@ class DaskChunks(Chunks):
         raise TooLarge(
             f"{purpose} needs all rows in memory at once, but X is a Dask collection, which is only read in chunks. "
             'If X fits in memory, pass X.compute(). Fits run in chunks with solver="auto" and a loss that is '
-            "built in or states its derivatives."
+            "a sum over the rows, and is read or states its derivatives."
         )
 
     def _align(self) -> None:
