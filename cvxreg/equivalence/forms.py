@@ -19,7 +19,8 @@ from cvxreg.support.arrays import Array
 TOLERANCE = 1e-5
 """How far from the curve a pair may lie, relatively. It admits values that were rounded to six digits."""
 NUDGES = TOLERANCE * np.array([-1.0, -0.1, 0.1, 1.0])
-ROUNDING = 1e-11
+NEGLIGIBLE = 1e-11
+"""A budget or a spread below this share of its natural size is what rounding leaves of 0."""
 
 
 class Matches(NamedTuple):
@@ -89,7 +90,7 @@ class Forms:
         with suppress(CvxregError):
             null = self.penalized.replace(penalty=None, constraints=[Bounds(0, 0)]).fit(self.data)
             y, size = self.data.sample, abs(null.loss_value)
-            return size if size > (0.0 if np.ptp(y) else ROUNDING * np.abs(y).max()) else 1.0
+            return size if size > (0.0 if np.ptp(y) else NEGLIGIBLE * np.abs(y).max()) else 1.0
         return 0.0
 
     @cached_property
@@ -100,13 +101,13 @@ class Forms:
                 if self.is_one_to_one:
                     return top, 0.0
                 least = float(self.at_lams(np.array([2 * top or 1.0])).ts[0])
-                return top, 0.0 if top and top * abs(least) <= ROUNDING * self.null_loss else least
+                return top, 0.0 if top and top * abs(least) <= NEGLIGIBLE * self.null_loss else least
         return np.inf, 0.0
 
     def is_tightest(self, t: float) -> bool:
         """Whether no smaller budget can be met."""
         top, least = self.end
-        return abs(t - least) <= ROUNDING * (abs(least) + (self.null_loss / top if 0 < top < np.inf else 0))
+        return abs(t - least) <= NEGLIGIBLE * (abs(least) + (self.null_loss / top if 0 < top < np.inf else 0))
 
     def size_of(self, t: float) -> float:
         """What a change in t is measured against: its distance from the least t, where there is one."""

@@ -20,7 +20,7 @@ from cvxreg.results.inference import Sandwich, Unavailable, sample_notes, sandwi
 from cvxreg.solve.losses import as_compared
 from cvxreg.support.arrays import Array
 
-FLAT = 1e-13
+NULL_CURVATURE = 1e-13
 """On well-conditioned columns, a curvature below this share of the largest is rounding."""
 NO_SCORE = 1e-12
 """Scores whose variance over the curvature is below this share of the largest are rounding."""
@@ -179,5 +179,5 @@ def _root(meat: Array) -> Array:
 def _inverse(hessian: Array) -> tuple[Array, Array]:
     """A generalized inverse, and the directions in which the loss is flat."""
     values, vectors, unit = _scaled_eigen(hessian)
-    curved, vectors = values > FLAT * values[-1], vectors / unit
+    curved, vectors = values > NULL_CURVATURE * values[-1], vectors / unit
     return vectors[:, curved] / values[curved] @ vectors[:, curved].T, vectors[:, ~curved]

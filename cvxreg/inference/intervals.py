@@ -25,7 +25,8 @@ from cvxreg.support.arguments import brief, number
 from cvxreg.support.arrays import Array
 
 HELD_OUT = 0.25
-ROUNDING = 1e-9
+RANK_SLACK = 1e-9
+"""Keeps a rank that is a whole number but for rounding from being raised to the next."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,7 +150,7 @@ def _two_levels(model: Any, coverage: float | None) -> tuple[Any, tuple[float, f
 
 def _held_out(counts: Array, calibration: Any, tail: float, seed: Any) -> Array:
     """How many of each row's observations to hold out."""
-    n, needed, out = int(counts.sum()), ceil(1 / tail - 1 - ROUNDING), np.zeros_like(counts)
+    n, needed, out = int(counts.sum()), ceil(1 / tail - 1 - RANK_SLACK), np.zeros_like(counts)
     if np.ndim(calibration):
         try:
             out[np.asarray(calibration)] = counts[np.asarray(calibration)]
@@ -175,5 +176,5 @@ def _held_out(counts: Array, calibration: Any, tail: float, seed: Any) -> Array:
 def _margin(weight: Array, n: int, excess: Array, tail: float) -> float:
     """What a new row's excess passes with probability at most `tail`. It counts as the mean of the n observations."""
     order = excess.argsort()
-    rank = np.cumsum(weight[order] / (weight.sum() / n)).searchsorted((n + 1) * (1 - tail) - ROUNDING)
+    rank = np.cumsum(weight[order] / (weight.sum() / n)).searchsorted((n + 1) * (1 - tail) - RANK_SLACK)
     return float(excess[order.take(rank, mode="clip")])

@@ -13,9 +13,9 @@ from cvxreg.plot.labels import label_ends, literal, make_room
 from cvxreg.plot.quantiles import levels_of
 from cvxreg.plot.wording import column_names
 from cvxreg.results import Fit
+from cvxreg.results.labels import INTERCEPT
 from cvxreg.support.arrays import Array
 
-INTERCEPT = "(intercept)"
 XLABEL = f"quantile level {style.TAU}"
 MOST_PANELS = 15
 """How many panels fit on a page."""

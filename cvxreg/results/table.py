@@ -25,7 +25,7 @@ _LATEX_SYMBOLS = {"\N{MULTIPLICATION SIGN}": "times", "≤": "le", "≥": "ge"} 
     for word in _GREEK.split()
 }
 # A bracket or star that opens a row would be read as an argument of the line break before it.
-_LATEX_ESCAPES = str.maketrans(
+_TEXT_MODE_ESCAPES = str.maketrans(
     {c: "\\" + c for c in "#$%&_{}"}
     | {c: rf"\{word}{{}}" for c, word in _LATEX_WORDS.items()}
     | {c: f"{{{c}}}" for c in "[]*"}
@@ -41,7 +41,7 @@ def cell(value: Any) -> str:
 
 def latex_literal(text: str) -> str:
     """`text` for LaTeX's text mode, in which it then shows as it is."""
-    return " ".join(text.split()).translate(_LATEX_ESCAPES).replace("--", "-{}-")
+    return " ".join(text.split()).translate(_TEXT_MODE_ESCAPES).replace("--", "-{}-")
 
 
 @dataclass(frozen=True, repr=False)

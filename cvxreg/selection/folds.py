@@ -27,7 +27,7 @@ from cvxreg.support.memory import require_memory
 
 MOST_FOLDS = 100
 MOST_GRAM_ENTRIES = 1 << 26
-LEAST_UNEXPLAINED = 1e-6
+LEAST_UNCANCELLED = 1e-6
 """Moments give a sum of squared residuals only while it keeps this share of the terms that cancel in it."""
 
 
@@ -213,6 +213,6 @@ def _squares(path: Any, test: Moments) -> Array | None:
     lines = np.concatenate([slopes, np.broadcast_to(-np.eye(width), (count, width, width))], 2).reshape(-1, p + width)
     shifts = lines @ test.mean + path.intercepts.ravel()
     squares = np.einsum("ij,ij->i", lines @ test.gram, lines) + test.weight * shifts**2
-    if (squares < LEAST_UNEXPLAINED * (lines**2 @ test.squares)).any():
+    if (squares < LEAST_UNCANCELLED * (lines**2 @ test.squares)).any():
         return None
     return squares.reshape(count, width).sum(1)

@@ -27,7 +27,7 @@ from cvxreg.support.arrays import Array, Matrix, flat_index
 from cvxreg.support.memory import require_memory
 from cvxreg.support.tolerances import EPS
 
-DEPENDENT = 1e-11
+NULL_PIVOT = 1e-11
 """A pivot of a Hessian with a unit diagonal is rounding below this."""
 INTERPOLATED = 1e-9
 """A row lies on a knot of its loss if it is this close, relative to the spread of y."""
@@ -109,7 +109,7 @@ class Sensitivity:
         total, scale = self.loss + self.penalty, self.scale
         if not len(total):
             return np.zeros(0, int), scale, total
-        root, order, rank, _ = lapack.dpstrf(total / scale / scale[:, None], tol=DEPENDENT)
+        root, order, rank, _ = lapack.dpstrf(total / scale / scale[:, None], tol=NULL_PIVOT)
         kept = order[:rank] - 1
         return kept, scale[kept], root[:rank, :rank]
 
@@ -204,7 +204,7 @@ def _along(fit: Fit, moves: Moves, columns: Array, origin: Array, hessian: Array
     if G is not None and len(G):
         scale = np.ones(len(G)) if moves.rows.shape[0] else _scale(G)
         values, vectors = np.linalg.eigh(G / scale / scale[:, None])
-        N = vectors[:, values <= DEPENDENT] / scale[:, None]
+        N = vectors[:, values <= NULL_PIVOT] / scale[:, None]
         N, interpolated = N if H.any() else N[:, :0], len(G) - N.shape[1]
         directions, H, P = directions @ N, N.T @ H @ N, N.T @ P @ N
     scale = np.ones(len(H)) if moves.rows.shape[0] and G is None else _scale(H + P)

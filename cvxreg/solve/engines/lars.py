@@ -9,9 +9,11 @@ from cvxreg.errors import SolverError
 from cvxreg.solve.objective import Squares
 from cvxreg.support.arrays import Array
 
-TIE = 1e-11
-ROUNDING = 1e-13
-DEPENDENT = 1e-9
+SAME_KNOT = 1e-11
+"""Events whose lambdas agree this well share a knot."""
+INVISIBLE = 1e-13
+"""A gradient or coefficient below this share of its natural size is 0, and causes no event."""
+SPANNED = 1e-9
 """A column whose distance from the active ones is this share of its length adds nothing to them."""
 
 
@@ -45,7 +47,7 @@ class Active:
         values = self.objective.predictor.restrict(one).forward(self.block.X.columns(one), np.ones((1, 1)), None)
         coefs, left = self.regress(values)
         distance, length = (np.sqrt(np.sum(self.weight * each**2)) for each in (left, values))
-        if distance <= DEPENDENT * length:
+        if distance <= SPANNED * length:
             return False
         factor = np.pad(self.factor, (0, 1))
         factor[:-1, -1], factor[-1, -1] = self.factor @ coefs[0], distance
@@ -74,24 +76,25 @@ def knots(objective: Squares, weights: Array, ratio: float) -> Iterator[tuple[fl
         rest, drift = objective.predictor.backward(active.block.X, left * active.weight * [[1], [-1]])[0]
 
         # An event happens on the way only if the line's end, at lambda = 0, is on the wrong side by more than rounding.
-        enters = (np.abs(rest) > ROUNDING * objective.slope * objective.scale) & ~spanned
+        enters = (np.abs(rest) > INVISIBLE * objective.slope * objective.scale) & ~spanned
         enters[index] = False
-        visible = np.abs(end) * objective.scale[index] > ROUNDING * objective.spread
+        visible = np.abs(end) * objective.scale[index] > INVISIBLE * objective.spread
         leaves = visible & (end * signs < 0)
         events = np.zeros(size)
         with np.errstate(divide="ignore"):
             events[enters] = np.abs(rest[enters]) / np.maximum(weights - np.sign(rest) * drift, 0)[enters]
             events[index[leaves]] = np.abs(end[leaves]) / np.maximum(-speed * signs, 0)[leaves]
         at = min(max(events.max(), floor), lam)
-        column = int((events >= at * (1 - TIE)).argmax())
+        column = int((events >= at * (1 - SAME_KNOT)).argmax())
         if at > floor and enters[column] and not active.add(column, np.sign(rest[column]) * weights[column]):
             spanned[column] = True
             continue
-        if at < lam * (1 - TIE) or at == floor:
+        if at < lam * (1 - SAME_KNOT) or at == floor:
             floor = ratio * at if lam == np.inf else floor
             lam, coef = at, np.zeros(size)
             values = end * visible - lam * speed
-            coef[index] = np.where((values * signs < 0) | (leaves & (events[index] >= lam * (1 - TIE))), 0.0, values)
+            gone = (values * signs < 0) | (leaves & (events[index] >= lam * (1 - SAME_KNOT)))
+            coef[index] = np.where(gone, 0.0, values)
             yield float(lam), coef
             if lam <= floor:
                 return
