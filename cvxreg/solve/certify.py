@@ -329,6 +329,10 @@ def _judge_unread(
         unit = abs(evaluation.values[place]) if candidate.units is None else candidate.units[place]
         fall = kkt * max(sizes.max() / objective.spread, 1.0) * unit
         passed[place] = _is_placed(problem.whole or problem, kkt, fall, costs[place], tol)
+        if kkt > EXACT_KKT and not problem.regularizer.form.unread:  # an engine with a face can do better
+            # A faint column's coefficient may be large, and its error with it.
+            error = kkt * sizes.max() / objective.scale[coefs[place] != 0].min()
+            passed[place] &= error <= 100 * tol * np.abs(coefs[place]).max()
     return residuals, passed, polished
 
 

@@ -47,6 +47,7 @@ def test_random_awkward_problem(seed):
         3830,
         4162,
         4174,
+        4978,
     ],
 )
 def test_random_coefficients_against_extended_precision(seed):

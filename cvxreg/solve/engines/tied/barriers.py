@@ -23,6 +23,7 @@ class Barrier(ABC):
 
     count: int
     """The number of complementary pairs."""
+    has_limits = False
 
     @abstractmethod
     def start(self, u: Array, mu: float, strength: float) -> None:
@@ -89,6 +90,7 @@ class Intervals(Barrier):
         self.row, self.knot, high, low, self.give = map(np.concatenate, zip(*segments, strict=True))
         self.finite = np.isfinite([high, low]) * 1.0
         self.ends, self.count = np.where(self.finite, [high, low], 0.0), int(self.finite.sum())
+        self.has_limits = bool((self.finite.sum(0) == 1).any())
         self.share = np.broadcast_to(share, self.size)[self.row]
         self.typical = np.where(typical > 0, typical, 1.0)[self.row]
         self.least = 1 / (EQUALITY * curvature[self.row]) * (self.give + self.finite.sum(0) == 0)

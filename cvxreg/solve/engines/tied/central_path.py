@@ -22,6 +22,7 @@ from cvxreg.support.tolerances import EPS
 MOST_STEPS, PATIENCE = 80, 12
 """It gives up if so many steps do not halve what is left."""
 REFINEMENTS = 2
+NEAR = 1e-3
 TO_BOUNDARY = 0.99
 GAP = 1e-9
 """It ends once the gap is this share of what is at stake."""
@@ -56,8 +57,8 @@ class CentralPath:
                 self.barriers += [(Balls(atom), place, limited)]
         self.count = sum(each.count for each, _, _ in self.barriers) + (budget is not None)
 
-    def follow(self, z: Array, faintness: float | None) -> tuple[Array, Array, float]:
-        """The variables, the duals of all rows and the budget's multiplier, as near to the minimum as it gets.
+    def follow(self, z: Array, faintness: float | None) -> tuple[Array, Array, float] | None:
+        """The variables, the duals of all rows and the budget's multiplier; or None unless it gets near the minimum.
 
         With a `faintness` it has the accuracy of QR, and goes on until kinks that are so much weaker show.
         """
@@ -69,6 +70,8 @@ class CentralPath:
                 stalled = len(lefts) > PATIENCE and left > lefts[-PATIENCE] / 2
                 if stalled or left <= GAP * max(faintness or 1.0, EPS) or not self.count:
                     break
+        if not (self.count and lefts[-1] < NEAR):
+            return None
         # A constant column stays where it was unless the form moves it, and the Lagrangian will see to that.
         idle = self.rows.form.lift(np.repeat(objective.predictor.gain == 0, objective.predictor.width))
         return np.where(idle, z, found[0]), *found[1:]
@@ -76,12 +79,11 @@ class CentralPath:
     def _iterates(self, z: Array, careful: bool) -> Iterator[tuple[Array, Array, float]]:
         """Each point with its duals, and the larger of its gap and its infeasibility, free of units."""
         rows, form, problem, unit = self.rows, self.rows.form, self.rows.problem, self.rows.problem.objective.unit
-        mu, u, loss = unit / max(self.count, 1), rows(z), Expansion(self.model, form.coefs(z), careful)
-        shares = 1 + sum(each.count for each, _, limited in self.barriers if limited)
-        self.multiplier, self.slack = (shares * mu / self.budget, self.budget / shares) if self.budget else (0.0, 0.0)
-        for barrier, place, limited in self.barriers:
-            barrier.start(u[rows.spans[place]], mu, self.multiplier if limited else 1.0)
-        self.widen, self.stronger, self.refinements, infeasible, size = 0.0, 0.0, 0, 1.0, np.inf
+        u, loss = rows(z), Expansion(self.model, form.coefs(z), careful)
+        # A limit's dual starts at mu over its row's size, and must be no less than the forces that it may have to hold.
+        self._start(u, unit if any(each.has_limits for each, _, _ in self.barriers) else unit / max(self.count, 1))
+        self._start(u, self._gap(0.0) / max(self.count, 1))
+        self.refinements, infeasible, size = 0, 1.0, np.inf
         while True:
             duals, gap = self._spread([each.duals() for each, _, _ in self.barriers]), self._gap(0.0)
             gradient = form.lift(loss.gradient()) + rows.adjoint(duals)
@@ -105,6 +107,13 @@ class CentralPath:
             loss.advance(length)
             self.multiplier, self.slack = self.multiplier + length * self.stronger, self.slack + length * self.widen
             z, u, infeasible = z + length * step, u + length * self.change, infeasible * (1 - length)
+
+    def _start(self, u: Array, mu: float) -> None:
+        shares = 1 + sum(each.count for each, _, limited in self.barriers if limited)
+        self.multiplier, self.slack = (shares * mu / self.budget, self.budget / shares) if self.budget else (0.0, 0.0)
+        self.widen = self.stronger = 0.0
+        for barrier, place, limited in self.barriers:
+            barrier.start(u[self.rows.spans[place]], mu, self.multiplier if limited else 1.0)
 
     def _spread(self, values: list[Array]) -> Array:
         """The sum over all rows of one array for each barrier."""

@@ -146,10 +146,10 @@ class Tied(Penalized):
                 self.far, self.misses = 3**misses, misses + 1
             self.far = max(self.far - 1, 0)
             path = CentralPath(self.lifted.rows, model, strengths, budget)
-            z, y, multiplier = path.follow(self.lifted.widened(self.x), faintness)
-            if budget is not None:
-                strengths[BUDGETS] = multiplier
-            yield self.lifted.rows, Start(z, y, NEAR)
+            if (end := path.follow(self.lifted.widened(self.x), faintness)) is not None:
+                if budget is not None:
+                    strengths[BUDGETS] = end[2]
+                yield self.lifted.rows, Start(end[0], end[1], NEAR)
         if budget is None:
             yield self.rows, Start(self.x, self.y)
 
