@@ -19,9 +19,16 @@ from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.system import System, factor
 from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
+from cvxreg.support.tolerances import DAMPING
 
-PLAIN, ONE_SIDED, NORM, EXCLUSIVE, LARGEST = range(5)
-"""The kinds of block that the kernel knows."""
+PLAIN, ONE_SIDED, ROUND, NORM, EXCLUSIVE, LARGEST = range(6)
+"""The kinds of block that the kernel knows. A round one is a norm with no table, on columns of like size."""
+VECTORS = 1
+"""The row of `Arrangement.blocks` that holds the round blocks' eigenvectors."""
+LIKE_SIZE = 1e4
+"""The largest ratio within a round block's diagonal. A rotation spreads the largest entry's rounding over all."""
+LANES = 32
+"""A root's rows are padded to a multiple of this, so that vector instructions leave no remainder."""
 SWEEPS = 6
 MOST_ROUNDS, MOST_KNOTS = 400, 100
 SLOW = 16
@@ -57,15 +64,28 @@ def _distinct(form: Form) -> list[tuple[Term, Array]] | None:
     return found if alone.is_separable else None
 
 
+def _aligned(size: int, first: int = 0) -> Array:
+    """Zeros, with entry `first` at the start of a cache line. A load across two lines costs as much as two."""
+    room = np.zeros(size + 8)
+    skipped = (-room.ctypes.data // 8 - first) % 8
+    return room[skipped : skipped + size]
+
+
+def _padded(matrix: Array) -> Array:
+    length = -(-matrix.shape[1] // LANES) * LANES
+    result = _aligned(len(matrix) * length).reshape(-1, length)
+    result[:, : matrix.shape[1]] = matrix
+    return result
+
+
 class Arrangement:
     """The form and a Hessian as the kernel reads them. The Hessian is itself, or its root where that is smaller."""
 
     def __init__(self, form: Form, curvature: Curvature) -> None:
         self.curvature, width, roles = curvature, form.width, len(form.constants)
-        self.factored = (
-            curvature.predictor.width == 1 and curvature.is_full and curvature.size > 1.5 * curvature.row_count
-        )
-        self.M = np.ascontiguousarray(curvature.root().T) if self.factored else curvature.dense
+        size = curvature.size
+        self.factored = curvature.is_full and size > 1.5 * curvature.row_count and curvature.has_root(size)
+        self.M = _padded(curvature.root().T) if self.factored else curvature.dense
         self.index, covered, parts = form.places, np.zeros((2, width), bool), []
         for term, weights in _distinct(form) or ():
             rows: Any = term.map
@@ -88,16 +108,29 @@ class Arrangement:
             table.terms[:, 1:],
         )
         require_memory(32.0 * (sizes @ sizes), "The groups' Hessians")
-        self.blocks, starts = np.empty((1, sizes @ sizes)), (sizes**2).cumsum() - sizes**2
+        self.blocks, starts = np.empty((2, sizes @ sizes)), (sizes**2).cumsum() - sizes**2
+        self.rows, self.spectra = self.index[self.members].astype(np.uintp), np.empty(len(self.members))
+        bare = np.isinf(self.edges).all(1) & ~self.terms.any((0, 1, 3))
         for size in np.unique(sizes):
             same = np.flatnonzero(sizes == size)
-            entries = self.index[self.members[self.starts[same, None] + np.arange(size)]]
+            entries = self.index[self.members[places := self.starts[same, None] + np.arange(size)]]
             blocks = (
                 (root := self.M[entries]) @ root.mT
                 if self.factored
                 else self.M[entries[..., None], entries[..., None, :]]
             )
             self.blocks[0, starts[same, None] + np.arange(size**2)] = blocks.reshape(len(same), -1)
+            if (fit := (self.kinds[same] == NORM) & bare[self.members[places]].all(1)).any():
+                self._rotate(same[fit], starts[same[fit]], places[fit], blocks[fit])
+
+    def _rotate(self, groups: Array, starts: Array, places: Array, blocks: Array) -> None:
+        """Make round those of these norms whose columns are of like size, in the units of their gains."""
+        blocks = blocks / (self.gains[places][:, None] * self.gains[places][..., None])
+        diagonal = blocks.diagonal(0, 1, 2)
+        like = diagonal.max(1) < LIKE_SIZE * diagonal.min(1)
+        values, vectors = np.linalg.eigh(blocks[like])
+        self.kinds[groups[like]], self.spectra[places[like]] = ROUND, np.maximum(values, DAMPING * values[:, -1:])
+        self.blocks[VECTORS, starts[like, None] + np.arange(blocks[0].size)] = vectors.reshape(-1, blocks[0].size)
 
     def table(self, strengths: Array) -> Array:
         """Each variable's slopes and curvatures."""
@@ -149,15 +182,17 @@ class CoordinateDescent(Penalized):
         fixed = (
             layout.M,
             layout.factored,
-            layout.index,
+            layout.rows,
             layout.blocks,
+            layout.spectra,
             layout.members,
             layout.gains,
             layout.starts,
             layout.kinds,
         )
         limits = (self.base, self.form.lift(model.allowance), layout.edges)
-        state, d = self._state(self.x), len(self.x)
+        state = _aligned((d := len(self.x)) + layout.M.shape[1], d)
+        state[:] = self._state(self.x)
         history, result = np.empty((SWEEPS, len(state))), np.empty((len(strengths), d))
         for place, strength in enumerate(strengths):
             weights = layout.table(strength), strength @ layout.weights
