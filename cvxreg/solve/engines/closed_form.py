@@ -59,7 +59,9 @@ class ClosedForm(Penalized):
         bend = Bend(np.zeros(form.width) + form.entrywise.at(strengths).curvatures[:, 0])
         for atom, argument, role, _ in form.others:
             bend = bend.plus_rows(argument.compact, np.zeros(argument.size) + strengths[role] * atom.curvatures[:, 0])
+        noise = None if model.by_rows else model.allowance / 100
         if problem.objective.loss.shift_invariant and (width := problem.objective.predictor.width) > 1:
+            noise = None  # taken from each class's gradient apart, it would hide or feign a force on their sum
             # The loss ignores a shift of all classes. Where no penalty decides it, the steps leave it alone.
             sums = sp.kron(sp.eye_array(form.width // width), np.ones((1, width)), "csr")
             idle = (sums @ bend.diagonal == 0) & (not form.others)
@@ -68,7 +70,7 @@ class ClosedForm(Penalized):
         gradient, before = model.gradient, np.inf
         for _ in range(MOST_REFINEMENTS):
             force = gradient + self._push(z[None], strengths[None])[0]
-            step = system.solve(force, None if model.by_rows else model.allowance / 100, null=0.0)
+            step = system.solve(force, noise, null=0.0)
             if not (gain := step @ force) < before / 4:
                 break
             z = z - step
