@@ -1,6 +1,7 @@
 """Walk a CVXPY expression without recursion, since a Python loop can build a very deep one."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -21,13 +22,21 @@ def operands_first(roots: Sequence[Any], seen: set[int]) -> list[Any]:
             order.append(pending.pop())
         elif id(node) not in seen:
             seen.add(id(node))
-            pending += (node, _DONE, *_operands(node)[::-1])
+            if operands := node.args if _has_only_args(node.__class__) else _operands(node):
+                pending += (node, _DONE, *operands[::-1])
+            else:
+                order.append(node)
     return order
 
 
 def is_named(variable: cp.Variable) -> bool:
     """Whether its author gave it a name."""
     return variable.name() != f"var{variable.id}"
+
+
+@cache
+def _has_only_args(kind: Any) -> bool:
+    return not issubclass(kind, HUBER | Power | cp.Problem)
 
 
 def _operands(node: Any) -> list[Any]:
@@ -37,4 +46,4 @@ def _operands(node: Any) -> list[Any]:
         return [*node.args, node.M]
     if issubclass(kind, Power):
         return [*node.args, node.p]
-    return [node.objective, *node.constraints] if kind is cp.Problem else node.args
+    return [node.objective, *node.constraints]

@@ -5,6 +5,7 @@ cvxreg's own: they are not examined, and theirs are the only variables that the 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
@@ -20,6 +21,7 @@ from cvxpy.lin_ops.lin_utils import ID_COUNTER
 from cvxreg.cones.compile import Declared
 from cvxreg.cones.tree import operands_first
 from cvxreg.errors import InfeasibleError, InputError
+from cvxreg.parts.alike import stand_in
 from cvxreg.parts.base import Part, call_user
 from cvxreg.support.arguments import brief
 from cvxreg.support.arrays import Array
@@ -80,7 +82,10 @@ class _Call:
         """The expression, which must be real, convex and finite but for open limits."""
         if self.part.is_built_in:
             return expression
-        if self._examine([expression]) is not None:
+        nodes = self._own_nodes([expression])
+        if len(nodes) > SHALLOW and self._passes(stand_in(nodes, self.given)):
+            return expression
+        if self._examine([expression], nodes) is not None:
             expression = _without_open_hinges(expression)
             self._require_finite(self._examine([expression]))
         if expression.is_complex():
@@ -107,11 +112,22 @@ class _Call:
                 )
         return listed
 
-    def _examine(self, roots: list[Any]) -> cp.Expression | None:
-        """Raise at any node that means nothing. Return a constant that holds an infinity, if there is one."""
+    def _own_nodes(self, roots: list[Any]) -> list[Any]:
         seen: set[int] = set()
         operands_first(self.given, seen)
-        infinite, nodes = None, operands_first(roots, seen)
+        return operands_first(roots, seen)
+
+    def _passes(self, small: cp.Expression | None) -> bool:
+        """Whether a stand-in has no fault. A fault is then named in the expression itself, as its author wrote it."""
+        if small is None or _depth([small]) > SHALLOW // 2:
+            return False
+        with suppress(InputError):
+            return self._examine([small]) is None and not small.is_complex() and small.is_convex()
+        return False
+
+    def _examine(self, roots: list[Any], nodes: list[Any] | None = None) -> cp.Expression | None:
+        """Raise at any node that means nothing. Return a constant that holds an infinity, if there is one."""
+        infinite, nodes = None, nodes or self._own_nodes(roots)
         deep = len(nodes) > SHALLOW and _depth(roots) > SHALLOW // 2
         for node in nodes:
             kind = type(node)

@@ -123,3 +123,30 @@ def test_a_deep_tree_is_checked_without_recursion():
     assert cr.CustomPenalty(deep, innermost=cp.abs).declare(cp.Variable(2))[0].is_convex()
     with pytest.raises(cr.InputError, match="not convex"):
         cr.CustomPenalty(deep, innermost=cp.log).declare(cp.Variable(2))
+
+
+def looped(odd):
+    """Many like terms, and one near the end that only looks like them."""
+    return cr.CustomPenalty(lambda b: 2 * sum((odd if j == 90 else like)(b[j], 1.0 + j) for j in range(b.size)))
+
+
+def like(x, w):
+    return w * cp.abs(x) ** 2 / w + cp.huber(x - w, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [
+        (lambda x, w: -w * cp.abs(x) ** 2 / w + cp.huber(x - w, 1.0), "not convex"),
+        (lambda x, w: w * cp.abs(x) ** 0.5 / w + cp.huber(x - w, 1.0), r"not convex.*b\[90\]"),
+        (lambda x, w: w * cp.abs(x) ** 2 / 0.0 + cp.huber(x - w, 1.0), r"divides by zero.*b\[90\]"),
+        (lambda x, w: w * cp.abs(x) ** 2 / (cp.Constant(w) - w) + cp.huber(x - w, 1.0), "divides by zero"),
+        (lambda x, w: w * cp.abs(x) ** 2 / w + cp.huber(x - np.nan, 1.0), "NaN"),
+        (lambda x, w: w * cp.abs(x) ** 2 / w + cp.huber(x - w, np.inf), "infinity"),
+        (lambda x, w: like(OUTSIDE, w), "made outside"),
+    ],
+)
+def test_one_odd_term_in_a_loop_is_refused(odd, message):
+    looped(like).declare(cp.Variable(100))
+    with pytest.raises(cr.InputError, match=message):
+        looped(odd).declare(cp.Variable(100))

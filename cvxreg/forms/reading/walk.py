@@ -140,12 +140,18 @@ class Reader:
         return list(found.values())
 
     def _signature(self, node: Any) -> int:
+        """A number for the shape of its tree, which is negative for a constant."""
         if (number := self._signatures.get(id(node))) is None:
+            inner = [self._signature(each) for each in node.args]
             key: Any = node.shape
-            if not node.is_constant():
+            if varies := max(inner) > 0 if inner else not node.is_constant():
                 own = vars(node)
-                settings = (own[name] for name in _SETTINGS if name in own)
-                settings = (float(each.value) if isinstance(each, cp.Expression) else each for each in settings)
-                key = (type(node), key, *settings, *map(self._signature, node.args))
-            number = self._signatures[id(node)] = self._numbers.setdefault(key, len(self._numbers))
+                settings = [_plain(own[name]) for name in _SETTINGS if name in own]
+                key = (type(node), key, *settings, *inner)
+            number = self._numbers.setdefault(key, (len(self._numbers) + 1) * (1 if varies else -1))
+            self._signatures[id(node)] = number
         return number
+
+
+def _plain(setting: Any) -> Any:
+    return float(setting.value) if hasattr(setting, "value") else setting
