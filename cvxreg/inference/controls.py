@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, replace
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import ndtri
 
+from cvxreg.cones.compile import in_cvxpy
 from cvxreg.data.columns import Columns
 from cvxreg.data.dataset import Dataset
 from cvxreg.data.moments import measure
 from cvxreg.data.rows import Block
 from cvxreg.data.validated import thinned
-from cvxreg.errors import InputError
+from cvxreg.errors import InputError, UnboundedError
 from cvxreg.inference.span import span_of
 from cvxreg.model import Model
 from cvxreg.parts.losses import Loss, SquaredLoss
@@ -19,6 +21,7 @@ from cvxreg.parts.penalties import L1
 from cvxreg.results import Fit
 from cvxreg.results.inference import small_sample_factor
 from cvxreg.support.arrays import Array
+from cvxreg.support.tolerances import TINY
 
 MARGIN = 0.85
 """Lambda over the largest score that idle columns are likely to have, which admits about one of them in a thousand.
@@ -121,10 +124,23 @@ class Study:
         samples = (replace(self.rows, y=values, weight=weight, offset=None) for weight in weights)
         return np.logical_or.reduce([self.select(SquaredLoss(), rows, others, kept)[0] for rows in samples])
 
+    def _separated(self, loss: Loss, columns: Array) -> Array:
+        """The rows whose loss falls for ever along a direction in which none rises. One linear program finds all."""
+        X, margins = self.rows.X.columns(columns).dense(), loss.on(self.rows.y).margins(1.0)
+        if margins is None:
+            return np.zeros(len(X), bool)
+        X = np.c_[X / (np.abs(X).max(0) + TINY), np.full(len(X), float(self.intercept))]
+        with in_cvxpy():
+            each = margins(direction := X @ cp.Variable(X.shape[1]))
+            counted = cp.Variable(each.shape, bounds=[0, 1])
+            cp.Problem(cp.Maximize(cp.sum(counted)), [counted <= each]).solve(cp.HIGHS)
+        return np.abs(direction.value) > 0.5
+
     def estimate(self, loss: Loss, target: int, controls: Array) -> tuple[float, Array, int]:
         """A column's coefficient beside these controls, each unit's share of its error, and the fit's rank.
 
-        The shares are all 0 if the controls explain the column.
+        The shares are all 0 if the controls explain the column. Rows that the columns separate are fitted exactly in
+        the limit, and tell nothing about any finite coefficient, so they are left out.
         """
         rows, columns = self.rows, np.r_[target, np.setdiff1d(np.flatnonzero(controls), target)]
         if len(columns) + self.intercept >= self.n:
@@ -132,12 +148,23 @@ class Study:
                 f"{len(columns) - 1} controls are selected or unpenalized, too many for {self.n:g} observations. "
                 "Give a model whose penalty can remove them, such as lasso()."
             )
-        fit, eta = self._fit(Model(loss), rows, columns)
+        separated = None
+        try:
+            fit, eta = self._fit(Model(loss), rows, columns)
+        except UnboundedError:
+            if (separated := self._separated(loss, columns)).all():
+                raise UnboundedError(
+                    f"The column and its {len(columns) - 1} controls separate y completely, so its effect has no "
+                    "finite estimate. Drop the columns that give y away, or use more rows."
+                ) from None
+            rows = replace(rows, weight=rows.weight_or_ones * ~separated)
+            fit, eta = self._fit(Model(loss), rows, columns)
+            eta = np.where(separated, eta[~separated][0], eta)  # theirs mean nothing, and could overflow
         first, second = loss.slopes(eta, rows.y)
         fitted = replace(rows, X=rows.X.columns(columns), weight=rows.weigh(second), offset=None)
         span = span_of(fitted, measure(fitted, gram=True), len(columns), self.intercept)
         if not span.identified[int(self.intercept)]:
-            return fit.coef[0], np.zeros(self.clusters or rows.X.n), span.rank
+            return fit.coef[0] if separated is None else np.nan, np.zeros(self.clusters or rows.X.n), span.rank
         inverse = span.regress(np.eye(span.rank))
         pull = span.predict(fitted, inverse @ span.combinations[int(self.intercept)][:, None])[:, 0]
         if self.clusters:

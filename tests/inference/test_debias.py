@@ -117,3 +117,22 @@ def test_the_selected_controls_reproduce_the_estimate():
     assert {1, 2} <= set(effect.controls[0]) and 0 not in effect.controls[0]
     theirs = sm.OLS(y, sm.add_constant(X[:, [0, *effect.controls[0]]])).fit(cov_type="HC3")
     assert np.allclose([*effect.estimate, *effect.standard_errors], [theirs.params[1], theirs.bse[1]])
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_rows_that_a_control_separates_do_not_count(family):
+    X, y = confounded(family, 600, 20, np.random.default_rng(0))
+    X[:, 4] = rare = (y == 0) & (np.arange(600) < 60)
+    X[:, 0] += 3 * rare
+    found = cr.debias(cr.lasso(loss=LOSSES[family]), X, y, columns=[0, 4])
+    others = sm.add_constant(X[~rare][:, [0, *np.setdiff1d(found.controls[0], 4)]])
+    theirs = (sm.Logit if family == "logistic" else sm.Poisson)(y[~rare], others).fit(disp=0, cov_type="HC0")
+    assert 4 in found.controls[0] and found.estimate[0] == pytest.approx(theirs.params[1])
+    assert theirs.bse[1] < found.standard_errors[0] < 1.3 * theirs.bse[1]
+    assert found.identified.tolist() == [True, False] and np.isnan(found.estimate[1]) and "n.i." in found.summary()
+
+
+def test_complete_separation_is_named():
+    X = np.random.default_rng(0).standard_normal((200, 10))
+    with pytest.raises(cr.UnboundedError, match="separate y completely"):
+        cr.debias(cr.lasso(loss=cr.LogisticLoss()), X, X[:, 1] > 0, columns=[0])
