@@ -184,7 +184,11 @@ class Conditions:
     @cached_property
     def beyond_rounding(self) -> Array:
         """The residual, less what rounding accounts for."""
-        return soft_threshold(self.balance.residual, self.rounding)
+        if self.candidate.duals is None:
+            return soft_threshold(self.balance.residual, self.rounding)
+        # Duals that were given are not fitted anew, so at a zero they get the slack of one outside a working set.
+        slack = self.slack * self.forces * (self.candidate.variables == 0)
+        return soft_threshold(self.balance.residual, self.rounding + slack)
 
     @cached_property
     def residuals(self) -> Array:

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any, Protocol
 
 from cvxreg.errors import InputError
-from cvxreg.forms.atoms import Nuclear
+from cvxreg.forms.atoms import Nuclear, Ordered
 from cvxreg.forms.loss import PIECEWISE_LINEAR, SMOOTH, Unread
 from cvxreg.solve import diagnose
 from cvxreg.solve.engines.active_set import ActiveSet
@@ -136,7 +136,8 @@ def _rank_of_atoms(problem: Problem, points: Points, solver: str) -> Rank | None
         return Rank.FIRST
     if not central or n > max(FEW_ROWS, TALL * size) or size > WIDE * n:
         return Rank.LAST
-    if form.width != form.size or (problem.regularizer.budget_count and size > FEW_COLUMNS):
+    epigraphs = problem.regularizer.budget_count or any(isinstance(term.atom, Ordered) for term in form.others)
+    if form.width != form.size or (epigraphs and size > FEW_COLUMNS):
         return Rank.FIRST  # the others would take a variable for each term of the penalty
     return Rank.BEFORE_CONES if work > TINY_WORK else Rank.LAST
 

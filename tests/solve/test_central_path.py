@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import cvxreg as cr
+from cvxreg.data.columns import Columns
 from cvxreg.forms.face import Bend
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.tied import engine
@@ -95,3 +96,16 @@ def test_polynomials_that_the_rows_cannot_see_get_no_coefficient(loss, order, un
     assert fit.route.startswith("differences as coefficients")
     assert fit.objective == pytest.approx(declared_optimum(model, X, y), rel=1e-5)
     assert fit.loss_value == pytest.approx(loss.value(fit.intercept + X @ fit.coef, y * 1.0).mean(), rel=1e-8)
+
+
+def test_lambda_max_of_overlapping_groups_under_a_constraint():
+    rng, p = np.random.default_rng(0), 60
+    X, groups = rng.standard_normal((20, p)), [np.arange(start, min(start + 20, p)) for start in range(0, p, 10)]
+    y, b = X[:, :6].sum(1) > 0, cp.Variable(p)
+    model = cr.Model(cr.LogisticLoss(), cr.GroupL2(groups), constraints=[cr.LinearConstraint(np.ones(p), 0.0, 0.0)])
+    within = [cp.sum(b) == 0, model.penalty.bind(Columns(p)).expr(b) <= 1]
+    dual_norm = cp.Problem(cp.Maximize((y - y.mean()) @ X @ b / len(y)), within).solve("CLARABEL")
+    path = model.path(X, y, n_lams=3)
+    assert path.lams[0] == pytest.approx(dual_norm, rel=1e-6)
+    assert not path.coefs[0].any()
+    assert "failed" not in path.routes[-1]

@@ -48,6 +48,7 @@ def test_random_awkward_problem(seed):
         4162,
         4174,
         4978,
+        2301,
     ],
 )
 def test_random_coefficients_against_extended_precision(seed):

@@ -4,6 +4,7 @@ Differences of a high order over many columns are too ill-conditioned for Newton
 knots and so suits a working set (Wang, Smola and Tibshirani, 2014).
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Table
 from cvxreg.forms.form import Form
 from cvxreg.forms.loss import SMOOTH
@@ -20,10 +22,11 @@ from cvxreg.parts.penalties import CustomPenalty, Penalty
 from cvxreg.solve.objective import preset
 from cvxreg.solve.outer.basis import Rebased
 from cvxreg.solve.problem import Problem
+from cvxreg.solve.records import Points, Solution
 from cvxreg.solve.regularizer import Regularizer
 from cvxreg.support.arrays import Array
 from cvxreg.support.memory import require_memory
-from cvxreg.support.tolerances import SAME
+from cvxreg.support.tolerances import DEFAULT_TOL, SAME
 
 SHORT_CHAIN, MOST_ORDER = 250, 3
 
@@ -98,6 +101,15 @@ class Differenced(Rebased):
         self.shares = columns[:, :order].T @ columns[:, order:]
         columns[:, order:] -= columns[:, :order] @ self.shares
         return columns
+
+    def follow(self, points: Points) -> Iterator[Solution]:
+        """The new columns are sums that may cancel, so each solution must also give its loss on X itself."""
+        objective = self.problem.objective
+        for solution in super().follow(points):
+            errors = np.abs(objective.values(solution.coefs, solution.intercepts) - solution.losses)
+            if not (errors <= DEFAULT_TOL * (np.abs(solution.losses) + objective.unit)).all():
+                raise Unsolved("The running sums of the columns lost too many digits")
+            yield solution
 
     def _regularizer(self, columns: int) -> Regularizer:
         whole, stencil, order = self.problem.regularizer, self.stencil, len(self.shares)

@@ -27,12 +27,20 @@ from cvxreg.solve.records import Evaluation, Points, Solution, objects
 from cvxreg.solve.structured import Triangle
 from cvxreg.support.arrays import Array, quotient
 
+DEAR_STEP = 3e8
+"""The multiplications in a Newton step on all columns, from which on it is worth avoiding."""
 FAINT = 1e-7
 """Where the penalties are this weak beside the loss, only QR can tell their curvature from its rounding."""
 FEW_STEPS = 16
 """A start from the central path costs about as much as this many steps."""
 WARM, NEAR = 100.0, 1e3
 """The factors on the first sigma, from the last solution and from the end of the central path."""
+
+
+def _has_few_rows(form: Form) -> bool:
+    """Whether the other terms are a few long rows, as of a sum that is fixed, whose duals a working set determines."""
+    tables = all(isinstance(term.atom, Table) for term in form.others)
+    return tables and sum(term.map.size for term in form.others) < 0.05 * form.width
 
 
 class Tied(Penalized):
@@ -65,14 +73,22 @@ class Tied(Penalized):
         return Lifted(self.rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy serves another form, so it leaves behind what was derived from this one."""
-        return {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
+        """A copy serves another form, so it leaves behind the cached properties of this one."""
+        derived = (name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property))
+        return {name: vars(self)[name] for name in vars(self).keys() - set(derived)}
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
         return super().refusal(problem) or (
             None if cls.knows(problem.regularizer.form) else "atoms with known Hessians"
         )
+
+    @classmethod
+    def selects(cls, problem: Problem) -> bool:
+        """Testing the other columns can take a solve on all of them, which only pays where X makes that far dearer."""
+        form, n = problem.regularizer.form, problem.moments.count
+        cheap_test = cls.cheap or form.is_separable or _has_few_rows(form)
+        return (cheap_test or min(n, form.width) ** 2 * form.width > DEAR_STEP) and super().selects(problem)
 
     @staticmethod
     def knows(form: Form) -> bool:
@@ -107,51 +123,51 @@ class Tied(Penalized):
     def _meet_budget(self, model: QuadraticModel, point: Points) -> tuple[Array, list[float]]:
         if not self.cheap and point.budgets[0, 0] > 0 and has_central_path(self.form):
             with suppress(Unsolved):
-                strengths = point.strengths(np.array([[self.multiplier]]))[0]
-                found = self._settle(model, strengths, float(point.budgets[0, 0]))
-                self.multiplier = float(strengths[BUDGETS])
+                found = self._settle(model, point.strengths(np.array([[self.multiplier]]))[0], point.budgets[0, 0])
+                self.multiplier = float(self.strengths[BUDGETS])
                 return found, [self.multiplier]
         return super()._meet_budget(model, point)
 
     @np.errstate(all="ignore")
     def _settle(self, model: QuadraticModel, strengths: Array, budget: float | None) -> Array:
-        """The variables and the other terms' duals. With a `budget`, its multiplier in `strengths` is found too."""
+        """The variables and the other terms' duals. With a `budget`, `self.strengths` then holds its multiplier."""
         self._rescale(strengths)
-        failure, faintness = None, Lagrangian(self.rows, model, strengths).faintness
+        last, failure = Start(self.rows, self.strengths, self.x, self.y), None
+        faintness = Lagrangian(model, last).faintness
         for careful in (True,) if model.careful or faintness < FAINT else (False, True):
-            for rows, start in self._starts(model, strengths, budget, faintness if careful else None):
+            for start in self._starts(model, last, budget, faintness if careful else None):
+                binds = budget if start.strengths[-1] else None
                 try:
-                    if budget is not None and strengths[BUDGETS]:
-                        z, y = along_tangents(rows, model, strengths, budget, start, careful)
-                    else:
-                        z, y = Lagrangian(rows, model, strengths).solve(start, careful)
-                    z, y = (z, y) if rows is self.rows else self.lifted.lowered(z, y)
-                    if budget is not None and not strengths[BUDGETS] and self.spent(z) > budget:
-                        continue
+                    end = (
+                        along_tangents(model, start, binds, careful)
+                        if binds
+                        else Lagrangian(model, start).solve(careful)
+                    )
                 except Unsolved as error:
                     failure = error
                     continue
-                self.x, self.y, self.strengths = z, y, strengths.copy()
-                return np.concatenate([z, y[self.form.width :]])
+                z, y = (end.z, end.y) if end.rows is self.rows else self.lifted.lowered(end.z, end.y)
+                if budget is None or binds or self.spent(z) <= budget:
+                    self.x, self.y, self.strengths = z, y, end.strengths
+                    return np.concatenate([z, y[self.form.width :]])
         raise failure or Unsolved("No multiplier meets the budget")
 
     def _starts(
-        self, model: QuadraticModel, strengths: Array, budget: float | None, faintness: float | None
-    ) -> Iterator[tuple[FormRows, Start]]:
-        """The last solution, for a few steps; then the end of the central path; and last the former again."""
+        self, model: QuadraticModel, last: Start, budget: float | None, faintness: float | None
+    ) -> Iterator[Start]:
+        """The last solution, for a few steps; then the end of the central path; and then the former for longer."""
         if has_central_path(self.form):
-            if self.y.any() and not self.far:
+            if last.y.any() and not self.far:
                 misses, self.misses = self.misses, 0
-                yield self.rows, Start(self.x, self.y, WARM, FEW_STEPS)
+                yield last._replace(stiffer=WARM, most=FEW_STEPS)
                 self.far, self.misses = 3**misses, misses + 1
-            self.far = max(self.far - 1, 0)
-            path = CentralPath(self.lifted.rows, model, strengths, budget)
-            if (end := path.follow(self.lifted.widened(self.x), faintness)) is not None:
-                if budget is not None:
-                    strengths[BUDGETS] = end[2]
-                yield self.lifted.rows, Start(end[0], end[1], NEAR)
+            self.far, rows = max(self.far - 1, 0), self.lifted.rows
+            path = CentralPath(rows, model, last.strengths, budget)
+            if (end := path.follow(self.lifted.widened(last.z), faintness)) is not None:
+                strengths = last.strengths if budget is None else np.append(last.strengths[:BUDGETS], end[2])
+                yield Start(rows, strengths, end[0], end[1], NEAR)
         if budget is None:
-            yield self.rows, Start(self.x, self.y)
+            yield last
 
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
@@ -163,7 +179,7 @@ class Tied(Penalized):
         z[smaller.problem.regularizer.variables] = part.variables[0]
         self.x, self.y[self._places(smaller)], self.strengths = z, smaller.y, smaller.strengths
         strengths, shown = points.strengths(part.multipliers)[0], None
-        if len(smaller.y) - smaller.form.width == len(self.y) - form.width and self._has_few_rows:
+        if len(smaller.y) - smaller.form.width == len(self.y) - form.width and _has_few_rows(form):
             self.y[: form.width] = 0.0
             left = -form.lift(evaluation.gradients[0]) - self.rows.adjoint(self.y)
             self.y[: form.width] = form.entrywise.nearest(z[None], left[None], strengths[None])[0][0]
@@ -174,11 +190,6 @@ class Tied(Penalized):
         if problem.regularizer.constraints:
             shown = objects([problem.regularizer.duals_of_form(z, strengths, self.y[: form.width], split(form, duals))])
         return replace(part, coefs=form.coefs(z[None]), variables=z[None], constraint_duals=shown), excess[None]
-
-    @property
-    def _has_few_rows(self) -> bool:
-        """Whether the other terms are a few long rows, as of a sum that is fixed, whose duals the set determines."""
-        return all(isinstance(term.atom, Table) for term in self.form.others) and len(self.y) < 1.05 * self.form.width
 
     def _moved(self, evaluation: Evaluation, strengths: Array) -> Array:
         """The excess from one proximal-gradient step over all columns, which moves unless the point is optimal."""

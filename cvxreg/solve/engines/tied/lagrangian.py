@@ -29,8 +29,10 @@ MOST_STALLS = 3
 
 
 class Start(NamedTuple):
-    """A guess at the variables and at the duals of all rows."""
+    """A guess at the variables and at the duals of all rows, at some strengths."""
 
+    rows: FormRows
+    strengths: Array
     z: Array
     y: Array
     stiffer: float = 1.0
@@ -42,8 +44,9 @@ class Start(NamedTuple):
 class Lagrangian:
     """One minimisation. Gradients are updated by increments, so that rounding perturbs the problem only once."""
 
-    def __init__(self, rows: FormRows, model: QuadraticModel, strengths: Array) -> None:
-        self.problem, self.form, self.rows, self.model = rows.problem, rows.form, rows, model
+    def __init__(self, model: QuadraticModel, start: Start) -> None:
+        rows, strengths = start.rows, start.strengths
+        self.problem, self.form, self.rows, self.model, self.start = rows.problem, rows.form, rows, model, start
         self.atoms: list[Atom] = [
             self.form.entrywise.at(strengths),
             *(t.atom.times(strengths[t.role]) for t in self.form.others),
@@ -69,9 +72,9 @@ class Lagrangian:
         self.stiffness: list[Array] = []
         self.steps, self.damping = 0, 0.0
 
-    def solve(self, start: Start, careful: bool) -> tuple[Array, Array]:
+    def solve(self, careful: bool) -> Start:
         """The minimiser with exact zeros and ties, and the duals of all rows."""
-        rows, problem, self.careful = self.rows, self.problem, careful
+        rows, problem, start, self.careful = self.rows, self.problem, self.start, careful
         z, y, self.sigma = start.z, start.y, self.sigma * start.stiffer
         if careful:  # where the columns' effects cancel, the variables are far larger than is typical
             self.sigma[self.force > 0] /= max(np.abs(z * problem.scale).max() / problem.objective.spread, 1.0)
@@ -83,19 +86,16 @@ class Lagrangian:
         u, move, self.change = rows(z), 0 * z, 0 * y
         for count in range(MOST_ROUNDS):
             # After a short move the rows follow by their increments, since fresh rounding could push them off a kink.
-            u = (
-                rows(z)
-                if np.abs(move * problem.scale).max() > 1e-3 * np.abs(z * problem.scale).max()
-                else u + self.change
-            )
+            far = np.abs(move * problem.scale).max() > 1e-3 * np.abs(z * problem.scale).max()
+            u = rows(z) if far else u + self.change
             self._keep_ties_visible(u)
             move, locals_, dual = self._minimize(z, u, y, 1e-3 if count == 0 else accuracy**0.5)
             if self.crawls:
                 z, self.sigma, growth = z + move, self.sigma / GROWTH**2, CURVED_GROWTH
                 continue
             z, gap, y = z + move, np.abs(dual - y) / self.sigma, dual
-            if rows.mixed and (np.abs(z) <= EPS**1.5 * typical).all():  # at lambda_max it would shrink for ever
-                return 0 * z, y
+            if self.curved and (np.abs(z) <= EPS**1.5 * typical).all():  # at lambda_max it would shrink for ever
+                return start._replace(z=0 * z, y=y)
             resolution = np.minimum(problem.resolution(z[None])[0], typical)
             unmet = gap > (4 * EPS if accuracy < 1e-6 else accuracy) * rows.extent(np.abs(z) + resolution.min())
             # Against the largest effect; and more leniently against the largest variable, as a faint column may need.
@@ -103,21 +103,26 @@ class Lagrangian:
                 (gap / rows.extent(np.abs(z) + size).clip(TINY)).max()
                 for size in (typical, resolution + 1e-13 * typical)
             )
-            left = max(by_effect, 1e-4 * by_size)
+            left = max(by_effect, 1e-2 * by_size)
             least, stalls = min(least, left), stalls + (least / 2 <= left <= (1e-15 if count < 12 else 1e-12))
             still = (np.abs(move) <= accuracy * resolution + 4 * EPS * np.abs(z)).all()
             if (still and not unmet.any()) or stalls > MOST_STALLS:
-                face = Face(self.form, locals_[0], tuple(locals_[1:]))
-                exact = face.snapped(z, problem.natural)
-                # Where faces meet, a zero that follows from the others is left as rounding of the size of theirs.
-                noise = np.minimum(100 * np.abs(exact - z).max(), 1e-13 * typical)
-                noise = np.maximum(noise, SAME * resolution) if rows.mixed else noise
-                return np.where(np.abs(exact) <= noise, 0.0, exact), np.where(np.abs(y) < EPS**2 * self.force, 0.0, y)
+                return self._cleaned(z, y, locals_, resolution)
             if (slow := unmet & (gap > 1e-3 * before) if count else np.ones(len(y), bool)).any():
                 for atom, span in zip(self.atoms, rows.spans, strict=True):
                     self.sigma[span] *= atom.largest(np.where(slow[span], growth, 1.0))
             before = np.maximum(gap, (gap / rows.extent(resolution).clip(TINY)).max() * 1e-2 * rows.extent(resolution))
         raise Unsolved("The duals did not settle")
+
+    def _cleaned(self, z: Array, y: Array, locals_: list[Local], resolution: Array) -> Start:
+        """With exact zeros and ties, and without duals that only decay toward 0."""
+        problem = self.problem
+        exact = Face(self.form, locals_[0], tuple(locals_[1:])).snapped(z, problem.natural)
+        # Where faces meet, a zero that follows from the others is left as rounding of the size of theirs.
+        noise = np.minimum(100 * np.abs(exact - z).max(), 1e-13 * problem.objective.spread / problem.scale)
+        noise = np.maximum(noise, SAME * resolution) if self.rows.mixed else noise
+        z, y = np.where(np.abs(exact) <= noise, 0.0, exact), np.where(np.abs(y) < EPS**2 * self.force, 0.0, y)
+        return self.start._replace(z=z, y=y)
 
     def _keep_ties_visible(self, u: Array) -> None:
         """The zone in which entries count as tied must stay wider than their rounding."""

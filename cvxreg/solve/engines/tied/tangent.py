@@ -19,25 +19,23 @@ from cvxreg.support.arrays import Array
 MOST_TANGENTS = 6
 
 
-def along_tangents(
-    rows: FormRows, model: QuadraticModel, strengths: Array, t: float, start: Start, careful: bool
-) -> tuple[Array, Array]:
-    """The variables and duals that spend t. The multiplier in `strengths` is a guess, and is corrected in place."""
-    form, (z, y), close = rows.form, start[:2], model.budget_accuracy
+def along_tangents(model: QuadraticModel, start: Start, t: float, careful: bool) -> Start:
+    """The solution that spends t, with its multiplier among the strengths."""
+    rows, strengths, z, y = start[:4]
+    form, close, only = rows.form, model.budget_accuracy, np.arange(len(strengths)) == BUDGETS
     for _ in range(MOST_TANGENTS):
         z = z.clip(form.entrywise.edges[:, 0], form.entrywise.edges[:, -1])
         unit = _subgradients(rows, z, y / strengths[BUDGETS])
         slope, spent = rows.adjoint(unit), form.values(z[None])[0, BUDGETS]
         tangent = Term(Table.interval(0.0, 0.0), Sparse(sp.csr_array(slope[None]), np.array([spent - slope @ z - t])))
-        method = Lagrangian(rows.with_term(tangent), model, strengths)
-        z, y = method.solve(start._replace(z=z, y=np.append(y, 0.0)), careful)
+        held = start._replace(rows=rows.with_term(tangent), strengths=strengths, z=z, y=np.append(y, 0.0))
+        z, y = Lagrangian(model, held).solve(careful)[2:4]
         y, change = y[:-1] + y[-1] * unit, y[-1]
-        strengths[BUDGETS] += change
-        if not strengths[BUDGETS] > 0:
+        if not (strengths := strengths + change * only)[BUDGETS] > 0:
             break
         missed = abs(form.values(z[None])[0, BUDGETS] - t)
         if missed <= close * abs(t) and abs(change) <= close**0.75 * strengths[BUDGETS]:
-            return z, y
+            return Start(rows, strengths, z, y)
     raise Unsolved("The budget's multiplier did not settle")
 
 
