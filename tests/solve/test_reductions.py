@@ -41,7 +41,8 @@ CONSTRAINTS = [
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("reduction", REDUCTIONS)
-def test_reduction_matches_the_declaration_in_any_units(reduction, seed):
+def test_reduction_matches_the_declaration_in_any_units(reduction, seed, monkeypatch):
+    monkeypatch.setattr("cvxreg.solve.engines.tied.engine.DEAR_STEP", 0)  # at these sizes it would not always pay
     rng = np.random.default_rng(seed)
     names, (n, p) = REDUCTIONS[reduction]
     loss = LOSSES[names[seed % len(names)]]

@@ -31,6 +31,9 @@ GAP = 1e-9
 class CentralPath:
     """One minimisation. With a `budget`, the strength of that role is one more unknown."""
 
+    multiplier = slack = stronger = widen = 0.0
+    """The budget's multiplier and slack, and their changes in the last step."""
+
     def __init__(self, rows: FormRows, model: QuadraticModel, strengths: Array, budget: float | None) -> None:
         self.rows, self.model, self.budget, form = rows, model, budget, rows.form
         own = strengths.copy()
