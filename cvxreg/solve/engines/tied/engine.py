@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from cvxreg.cones.checked import Unsolved
-from cvxreg.forms.atoms import Nuclear, Table
+from cvxreg.forms.atoms import Norm, Nuclear, Smooth, Table
 from cvxreg.forms.atoms.given import Given
 from cvxreg.forms.atoms.nuclear import MOST_ROTATED
 from cvxreg.forms.form import BUDGETS, Form
-from cvxreg.forms.optimality import split
+from cvxreg.forms.optimality import balance, split
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.base import Penalized
 from cvxreg.solve.engines.tied.central_path import CentralPath
@@ -37,10 +37,16 @@ WARM, NEAR = 100.0, 1e3
 """The factors on the first sigma, from the last solution and from the end of the central path."""
 
 
-def _has_few_rows(form: Form) -> bool:
-    """Whether the other terms are a few long rows, as of a sum that is fixed, whose duals a working set determines."""
-    tables = all(isinstance(term.atom, Table) for term in form.others)
-    return tables and sum(term.map.size for term in form.others) < 0.05 * form.width
+def _has_few_kinks(form: Form) -> bool:
+    """Whether a working set's solution determines the other terms' duals, as with a sum that is fixed or one norm."""
+    kinks = 0
+    for atom, argument, _, _ in form.others:
+        if isinstance(atom, Norm):
+            kinks += len(atom.sizes)
+        elif not isinstance(atom, Smooth) and (not isinstance(atom, Table) or atom.is_bounded or atom.jumps.any()):
+            kinks += argument.size
+    table = form.entrywise.at(np.ones(len(form.constants)))
+    return form.is_anchored and kinks < 0.05 * form.width and bool(table.jumps.any() or table.is_bounded)
 
 
 class Tied(Penalized):
@@ -87,7 +93,7 @@ class Tied(Penalized):
     def selects(cls, problem: Problem) -> bool:
         """Testing the other columns can take a solve on all of them, which only pays where X makes that far dearer."""
         form, n = problem.regularizer.form, problem.moments.count
-        cheap_test = cls.cheap or form.is_separable or _has_few_rows(form)
+        cheap_test = cls.cheap or form.is_separable or _has_few_kinks(form)
         return (cheap_test or min(n, form.width) ** 2 * form.width > DEAR_STEP) and super().selects(problem)
 
     @staticmethod
@@ -172,18 +178,18 @@ class Tied(Penalized):
     def outside(
         self, part: Solution, smaller: Self, held: Array, evaluation: Evaluation, points: Points
     ) -> tuple[Solution, Array]:
-        """The working set's duals are tested on all columns, if it has all the rows. Otherwise see `_moved`."""
+        """The working set's duals are tested on all columns, if it determines them. Otherwise see `_moved`."""
         if self.form.is_separable:
             return super().outside(part, smaller, held, evaluation, points)
         problem, form, z = self.problem, self.form, held.copy()
         z[smaller.problem.regularizer.variables] = part.variables[0]
         self.x, self.y[self._places(smaller)], self.strengths = z, smaller.y, smaller.strengths
         strengths, shown = points.strengths(part.multipliers)[0], None
-        if len(smaller.y) - smaller.form.width == len(self.y) - form.width and _has_few_rows(form):
-            self.y[: form.width] = 0.0
-            left = -form.lift(evaluation.gradients[0]) - self.rows.adjoint(self.y)
-            self.y[: form.width] = form.entrywise.nearest(z[None], left[None], strengths[None])[0][0]
-            excess = form.coefs(np.abs(left - self.y[: form.width]))
+        if _has_few_kinks(form):
+            known, least = np.zeros((1, len(self.y))), float(problem.resolution(z[None]).min())
+            known[0, self._places(smaller)], gradient = smaller.y, form.lift(evaluation.gradients)
+            found = balance(form, z[None], gradient, strengths[None], known[:, form.width :], least)
+            self.y, excess = np.hstack([found.entry_duals, *found.duals])[0], form.coefs(np.abs(found.residual[0]))
         else:
             excess = self._moved(evaluation, strengths)
         duals = self.y[form.width :]
