@@ -1,5 +1,7 @@
 """Block coordinate descent, accelerated by Anderson extrapolation and finished by Newton's method on the face."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +10,13 @@ from scipy.linalg import lapack
 from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.atoms import Exclusive, Norm, Ordered, Table, piecewise
 from cvxreg.forms.face import Face
-from cvxreg.forms.form import Entrywise, Form, Term
+from cvxreg.forms.form import MOVING, Entrywise, Form, Term
 from cvxreg.forms.maps import Selection
 from cvxreg.forms.optimality import balance
 from cvxreg.solve.curvature import Curvature
 from cvxreg.solve.engines.active_set import MOST_DENSE
 from cvxreg.solve.engines.base import Penalized, Trail
+from cvxreg.solve.engines.descent_rays import Rays
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.system import System, factor
@@ -122,6 +125,7 @@ class Arrangement:
             self.blocks[0, starts[same, None] + np.arange(size**2)] = blocks.reshape(len(same), -1)
             if (fit := (self.kinds[same] == NORM) & bare[self.members[places]].all(1)).any():
                 self._rotate(same[fit], starts[same[fit]], places[fit], blocks[fit])
+        self.round = self.kinds == ROUND
 
     def _rotate(self, groups: Array, starts: Array, places: Array, blocks: Array) -> None:
         """Make round those of these norms whose columns are of like size, in the units of their gains."""
@@ -148,6 +152,7 @@ class CoordinateDescent(Penalized):
 
     name = "coordinate descent"
     layout: Arrangement | None = None
+    rays: Rays | None = None
     slow = False
     """Whether sweeps alone have proved too slow, as they will again further down a path."""
     trail = Trail()
@@ -177,7 +182,7 @@ class CoordinateDescent(Penalized):
         from cvxreg.solve.engines.descent_kernel import sweeps
 
         if self.layout is None or self.layout.curvature is not model.curvature:
-            self.layout = Arrangement(self.form, model.curvature)
+            self.layout, self.rays = Arrangement(self.form, model.curvature), None
         layout, self.centre, self.base = self.layout, model.centre, self.form.lift(model.gradient)
         fixed = (
             layout.M,
@@ -198,9 +203,11 @@ class CoordinateDescent(Penalized):
             weights = layout.table(strength), strength @ layout.weights
             if (guess := self._extrapolate(strength, model)) is not None:
                 self._try(state, self._state(guess), strength)
-            rounds = 0
+            if self.trail.strengths[-1:] != (strength[MOVING:].sum(),):
+                self.rays = None
+            sweep, rounds = partial(sweeps, *fixed, *limits, *weights, state), 0
             for _ in range(MOST_ROUNDS):
-                if not (count := sweeps(*fixed, *limits, *weights, state, history)):
+                if not (count := self._round(sweep, state, history, weights[1])):
                     break
                 if count == SWEEPS:
                     self._try(state, _anderson(history, d, layout), strength)
@@ -217,6 +224,22 @@ class CoordinateDescent(Penalized):
             self.trail = self.trail.after(strength, result[place])
         self.x = result[-1].copy()
         return result
+
+    def _round(self, sweep: Callable[[Array, bool], int], state: Array, history: Array, weights: Array) -> int:
+        """As many sweeps as `history` holds, or as are needed. On a root, a step along the rays follows each."""
+        assert self.layout is not None
+        layout = self.layout
+        if not (layout.factored and layout.round.any()):
+            return sweep(history, True)
+        for count in range(len(history)):
+            if not sweep(history[count : count + 1], count == 0):
+                return count
+            if self.rays is None or self.rays.left <= 0:
+                self.rays = Rays.of(layout, weights, state)
+            if self.rays is not None:
+                self.rays.step(state, self.base)
+                history[count] = state
+        return len(history)
 
     def _extrapolate(self, strength: Array, model: QuadraticModel) -> Array | None:
         if model.centre.any():  # a Newton step, whose centre is already the best guess
@@ -239,7 +262,8 @@ class CoordinateDescent(Penalized):
 
     def _state(self, x: Array) -> Array:
         assert self.layout is not None
-        return np.concatenate([x, (self.form.coefs(x) - self.centre) @ self.layout.M])
+        moved, M = self.form.coefs(x) - self.centre, self.layout.M
+        return np.concatenate([x, moved @ M if moved.any() else np.zeros(M.shape[1])])
 
     def _try(self, state: Array, trial: Array, strength: Array) -> bool:
         """Move to a trial state if it is feasible and no worse."""

@@ -194,7 +194,7 @@ def _vanishes(
 def sweeps(
     M: Array, factored: bool, rows: Array, blocks: Array, spectra: Array, members: Array, gains: Array, starts: Array,
     kinds: Array, base: Array, allowance: Array, edges: Array, terms: Array, weights: Array, state: Array,
-    history: Array,
+    history: Array, wakes: bool,
 ) -> int:  # fmt: skip
     """Cyclic block coordinate descent in place on `state`: the variables x, and then r = M'(x - centre).
 
@@ -202,8 +202,8 @@ def sweeps(
     `rows` of M. Variable j has the gradient `base[j]` at the centre. The first row of `blocks` holds the blocks'
     Hessians. A one-sided block moves only those of its variables that are on the side of their gains.
 
-    Each sweep fills a row of `history`, and all but the first skip the blocks that are 0. Returns how many sweeps
-    met a violation above the allowance, so that 0 means convergence.
+    Each sweep fills a row of `history`. The first visits the blocks that are 0 if it `wakes`, and the others never do.
+    Returns how many sweeps met a violation above the allowance, so that 0 means convergence.
     """
     d, pieces = len(base), terms.shape[2]
     zero, r, work = d - d, state[d:], np.empty((4, d))
@@ -217,7 +217,7 @@ def sweeps(
                 x = state[members[start + a]]
                 new[a] = old[a] = 0.0 if kind == ONE_SIDED and x * gains[start + a] < 0 else x
                 idle = idle and old[a] == 0
-            if idle and sweep > 0:
+            if idle and (sweep > 0 or not wakes):
                 continue
             if factored:
                 _dots(M, rows, start, size, r, slopes)
