@@ -145,8 +145,7 @@ def _solve_round(
             turned[k] += u * entry
     t = pull = 0.0
     for a in range(uint64(size)):
-        force[a] -= spectra[uint64(start) + a] * turned[a]
-        t, pull = t + turned[a] ** 2, pull + force[a] ** 2
+        t, pull = t + turned[a] ** 2, pull + (force[a] - spectra[uint64(start) + a] * turned[a]) ** 2
     if sqrt(pull) <= weight * KEPT_AT_ZERO:
         for a in range(uint64(size)):
             new[a] = 0.0
@@ -155,17 +154,19 @@ def _solve_round(
     for _ in range(MOST_STEPS):
         total = fall = 0.0
         for a in range(uint64(size)):
-            inverse = 1 / (spectra[uint64(start) + a] * t + weight)
-            share = (force[a] * inverse) ** 2
-            total, fall = total + share, fall + share * inverse * spectra[uint64(start) + a]
+            bend = spectra[uint64(start) + a]
+            inverse = 1 / (bend * t + weight)
+            share = ((force[a] - bend * turned[a]) * inverse) ** 2
+            total, fall = total + share, fall + share * inverse * bend
         step = total * (sqrt(total) - 1) / fall
         t = max(t + step, 0.0)
         if abs(step) <= 1e-5 * t:  # what is left is of the order of its square, and vanishes with the block's move
             break
+    # Only the move is turned back, so that its rounding shrinks with it.
     for a in range(uint64(size)):
-        turned[a] = -force[a] * t / (spectra[uint64(start) + a] * t + weight)
+        turned[a] = -(force[a] * t + weight * turned[a]) / (spectra[uint64(start) + a] * t + weight)
     for a in range(size):
-        new[a] = _dot(blocks, VECTORS, at + a * size, turned, size) / gains[start + a]
+        new[a] += _dot(blocks, VECTORS, at + a * size, turned, size) / gains[start + a]
 
 
 @kernel
