@@ -55,7 +55,8 @@ class Saddle:
         diagonal[len(diagonal) - len(give) :] -= give
         values = sum_by(self.slots, np.concatenate([P[self.in_upper], A, diagonal]), len(self.upper.data))
         self.upper.data = self.lower.data = values
-        self.factor = interruptible(lambda _: factored(self.upper, self.factor), len(values))[0]
+        # One factorization is a small share of the solve that `interruptible` reckons with.
+        self.factor = interruptible(lambda _: factored(self.upper, self.factor), len(values) / 5)[0]
         # The shifted diagonal has served, and the two triangles share what remains.
         values[self.diagonal] = (values[self.diagonal] - self.shift) / 2
 

@@ -26,7 +26,7 @@ from cvxreg.parts.penalties.algebra import Of, On, Sum, Wrapper
 from cvxreg.parts.specification import GROUPS
 from cvxreg.support.arrays import Array, Matrix, Shape
 
-DEPENDENT = 1e-13
+LEAST_EIGENVALUE = 1e-13
 """An eigenvalue of a group's correlations is rounding below this share of the largest."""
 
 
@@ -191,7 +191,7 @@ def _roots(moments: Moments, deviation: Array) -> tuple[Array, Array]:
     assert moments.gram is not None
     size, unit = len(deviation), (deviation > 0) / np.where(deviation > 0, deviation, 1.0)
     values, vectors = np.linalg.eigh(moments.gram[:size, :size] * unit * unit[:, None] / moments.weight)
-    kept = values > DEPENDENT * size * values[-1]
+    kept = values > LEAST_EIGENVALUE * size * values[-1]
     basis = vectors if kept.all() else np.eye(size)  # with fewer dimensions than columns, the spare ones stay at 0
     scales = np.sqrt(np.where(kept, values, 1.0))
     return basis @ (vectors * scales * kept).T * deviation, unit[:, None] * (vectors / scales * kept) @ basis.T

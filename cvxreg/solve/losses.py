@@ -13,9 +13,9 @@ from cvxreg.data.rows import Block, Rows
 from cvxreg.errors import InputError
 from cvxreg.forms.loss import OTHER, PIECEWISE_LINEAR, SMOOTH, Curves, RowLoss, Unread, offset_like
 from cvxreg.parts.losses import Loss, SquaredLoss
-from cvxreg.solve.objective import LossRows, Objective
+from cvxreg.solve.objective import LossRows
 from cvxreg.support.arrays import Array
-from cvxreg.support.tolerances import CONE_TOL, SAME
+from cvxreg.support.tolerances import SAME
 
 
 def sample_loss(loss: Loss, data: Dataset, rows: Rows, reads: bool) -> RowLoss:
@@ -87,16 +87,6 @@ def null_prediction(loss: Loss, rows: RowLoss, mean: Array, size: float, interce
         if not rows.derivatives_match(level + (spread or 1.0) * wobble, 1e-4 * (spread or 1.0)):
             raise InputError(f"The derivatives of {loss!r} do not match its expression. Correct them or omit them.")
     return level, spread or 1.0
-
-
-def ignores_shifts(objective: Objective) -> bool:
-    """Whether a loss on the whole sample stays the same when all predictions move alike, as a rank loss does."""
-    rows = objective.sample
-    if rows is None or not rows.is_whole or len(rows.shape) > 1 or objective.loss.has_link:
-        return False
-    values = (rows.values(np.full(rows.shape, objective.level + by * objective.spread))[0] for by in (-1e3, 0, 1e3))
-    low, middle, high = values
-    return bool(abs(low - middle) + abs(high - middle) <= 1e3 * CONE_TOL * abs(middle))
 
 
 def median_residuals(block: Block, coefs: Array) -> Array:

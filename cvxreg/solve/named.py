@@ -4,7 +4,6 @@ import numpy as np
 
 from cvxreg.parts.seeing import SeeingConstraint, SeeingPenalty
 from cvxreg.parts.variables import declaring, minimisers, names_in
-from cvxreg.solve.losses import ignores_shifts
 from cvxreg.solve.problem import Problem
 from cvxreg.solve.records import Solution, objects
 from cvxreg.support.arrays import Array
@@ -35,7 +34,7 @@ def named_along(problem: Problem, solution: Solution, coefs: Array, intercepts: 
         pending.append((lambda eta: (loss.declare(eta, block.y, block.weight_or_ones), []), etas.shape[1:], etas))
     if solution.named is None and not pending:
         return None
-    moved = ignores_shifts(problem.objective)  # the intercept was then chosen afterwards
+    moved = problem.objective.ignores_shifts  # the intercept was then chosen afterwards
     found = [{} for _ in coefs] if solution.named is None or moved else list(map(dict, solution.named))
     for declare, shape, arguments in pending:
         names = set(names_in(declare, shape))

@@ -16,7 +16,7 @@ from cvxreg.solve.predictor import Predictor
 from cvxreg.solve.quadratic import QuadraticModel
 from cvxreg.solve.records import Evaluation
 from cvxreg.support.arrays import Array, flat_index
-from cvxreg.support.tolerances import CLOSEST_FIT
+from cvxreg.support.tolerances import CLOSEST_FIT, CONE_TOL
 
 T = TypeVar("T")
 
@@ -110,6 +110,17 @@ class Objective:
     def has_tails(self) -> bool:
         """Whether the loss of some row falls for ever, as a likelihood does under separation."""
         return self.sample is not None and self.sample.margins(self.spread) is not None
+
+    @cached_property
+    def ignores_shifts(self) -> bool:
+        """Whether a loss on the whole sample stays the same when all predictions move alike, as a rank loss does."""
+        rows = self.sample
+        if rows is None or not rows.is_whole or len(rows.shape) > 1 or self.loss.has_link:
+            return False
+        low, middle, high = (
+            rows.values(np.full(rows.shape, self.level + by * self.spread))[0] for by in (-1e3, 0, 1e3)
+        )
+        return bool(abs(low - middle) + abs(high - middle) <= 1e3 * CONE_TOL * abs(middle))
 
     def centred_columns(self) -> Array:
         """A dense copy of the columns that theta multiplies, for rows in memory."""

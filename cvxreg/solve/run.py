@@ -12,7 +12,7 @@ from cvxreg.forms.form import FIXED, MOVING
 from cvxreg.parts.declare import box_of
 from cvxreg.results import Path
 from cvxreg.solve import diagnose
-from cvxreg.solve.losses import ignores_shifts, median_residuals
+from cvxreg.solve.losses import median_residuals
 from cvxreg.solve.named import named_along, named_in
 from cvxreg.solve.plan import Route, plan
 from cvxreg.solve.problem import Problem
@@ -101,7 +101,7 @@ def report(problem: Problem, points: Points, budget: int | None, solution: Solut
         intercepts = np.zeros(intercepts.shape)
     elif model.loss.shift_invariant:
         intercepts -= intercepts.mean(1, keepdims=True)
-    elif ignores_shifts(problem.objective):
+    elif problem.objective.ignores_shifts:
         intercepts = median_residuals(problem.rows.collect(""), coefs)
     others = len(model.constraints) - len(model.budgets)
     unpenalized = not regularizer.terms[FIXED] and (model.penalty is None or not points.lams.all())

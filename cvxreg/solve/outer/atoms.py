@@ -15,7 +15,6 @@ from cvxreg.forms.loss import SMOOTH, Curves, Unread
 from cvxreg.forms.maps import Selection, Sparse
 from cvxreg.parts.losses import SquaredLoss
 from cvxreg.solve.engines.tied.engine import Tied
-from cvxreg.solve.losses import ignores_shifts
 from cvxreg.solve.objective import Squares, loss_on, preset
 from cvxreg.solve.outer.method import LeastSquares
 from cvxreg.solve.outer.screening.unknowns import Unknowns
@@ -61,7 +60,7 @@ class LossAsAtoms:
         if isinstance(loss, Unread) and loss.form is not None:
             inner = Sparse(rows, np.broadcast_to(loss.offset, loss.shape).ravel())
             terms = [Term(each.atom.times(objective.loss.factor), each.map.after(inner)) for each in loss.form.terms]
-            if objective.predictor.centred and ignores_shifts(objective):  # nothing else would place the intercept
+            if objective.predictor.centred and objective.ignores_shifts:  # nothing else would place the intercept
                 terms.append(Term(Table.interval(0.0, 0.0), Selection.of(np.array([objective.size]), inner.width)))
             return terms
         assert isinstance(loss, Curves)
