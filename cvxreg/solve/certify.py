@@ -289,7 +289,9 @@ class Conditions:
         noise = EPS * (scale * self.evaluation.slopes[place] + 4 * self.forces[place])
         reach = np.linalg.norm(self.sizes[place]) + objective.spread
         blur = 2 * EPS * reach * np.sqrt(objective.stiffness)
-        if not (np.abs(system.solve(residual[free], noise[free], blur, null=1 / EPS)) <= allowed[free]).all():
+        # Discounting each entry's noise can also upset a cancellation, so the plain step is tried too.
+        discounts = (noise[free], blur), (None, 0.0)
+        if not any((np.abs(system.solve(residual[free], *d, null=1 / EPS)) <= allowed[free]).all() for d in discounts):
             return False, 0.0
         if len(free) == len(z) and face.basis is None and problem.regularizer.whole is None:
             return True, 0.0

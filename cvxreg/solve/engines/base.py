@@ -34,6 +34,10 @@ class Trail(NamedTuple):
         kept = [place for place, each in enumerate(self.strengths) if each > where][-2:]
         return Trail((*(self.strengths[k] for k in kept), where), (*(self.minima[k] for k in kept), minimum))
 
+    def grown(self, start: Array) -> "Trail":
+        """In more variables, of which the new ones stay at their start."""
+        return self._replace(minima=tuple(np.append(x, start[len(x) :]) for x in self.minima))
+
     def guess(self, strengths: Array) -> Array | None:
         """The minimum at these strengths, if they follow on."""
         return extrapolate(self.strengths, self.minima, strengths[MOVING:].sum())

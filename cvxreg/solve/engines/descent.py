@@ -174,8 +174,7 @@ class CoordinateDescent(Penalized):
         smaller = super().restrict(problem, previous)
         if previous is not None:
             smaller.slow = previous.slow
-            longer = (np.append(x, smaller.x[len(x) :]) for x in previous.trail.minima)
-            smaller.trail = previous.trail._replace(minima=tuple(longer))
+            smaller.trail = previous.trail.grown(smaller.x)
         return smaller
 
     def minimize(self, model: QuadraticModel, strengths: Array) -> Array:

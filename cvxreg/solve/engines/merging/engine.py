@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxreg.cones.checked import Unsolved
 from cvxreg.forms.optimality import split
+from cvxreg.solve.engines.base import Trail
 from cvxreg.solve.engines.merging.layout import Layout
 from cvxreg.solve.engines.tied.engine import Tied
 from cvxreg.solve.problem import Problem
@@ -27,6 +28,7 @@ class Merging(Tied):
 
     name = "active set with ties"
     cheap = exact = True
+    trail = Trail()
     unswept = False
     """Whether the last test left something over within norms at 0."""
 
@@ -62,6 +64,18 @@ class Merging(Tied):
         self.pursuit.place(z, strengths)
         return self.pursuit
 
+    def _guess(self, model: QuadraticModel, strengths: Array) -> Array:
+        """Under norms each face takes several Newton steps, and a start on the path's curve saves some."""
+        x, plain = self.x, not len(self.layout.graph.head) and self.form.entrywise.at(strengths).is_conic
+        if not plain or model.centre.any() or (guess := self.trail.guess(strengths)) is None:
+            return x
+        return np.where(guess * x > 0, guess, x)
+
+    def restrict(self, problem: Problem, previous: Self | None) -> Self:
+        smaller = super().restrict(problem, previous)
+        smaller.trail = Trail() if previous is None else previous.trail.grown(smaller.x)
+        return smaller
+
     def _keep_duals(self) -> None:
         pursuit = self.pursuit
         entries = np.minimum(np.maximum(pursuit.left, pursuit.local[0]), pursuit.local[1])
@@ -71,10 +85,11 @@ class Merging(Tied):
         if model.careful:
             return super()._solve(model, strengths)
         try:
-            self._start(self.x, strengths).solve(model)
+            self._start(self._guess(model, strengths), strengths).solve(model)
         except Unsolved:
             return super()._solve(model, strengths)
         self.x = self.pursuit.z[:-1].copy()
+        self.trail = self.trail.after(strengths, self.x)
         self._keep_duals()
         return np.concatenate([self.x, self.y[self.form.width :]])
 
