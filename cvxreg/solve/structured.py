@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from cvxreg.cones.checked import Unsolved
 from cvxreg.cones.saddle import factored
 from cvxreg.forms.face import Bend, Squared
+from cvxreg.forms.maps import SMALL
 from cvxreg.solve.curvature import Curvature
 from cvxreg.support.arrays import Array, Matrix, sum_by
 from cvxreg.support.memory import require_memory
@@ -104,7 +105,7 @@ class Structure:
         self.long: list[Squared] = []
         for A, w in [*(own or ()), *bend.products()]:
             long = np.diff(A.indptr) > LONG_ROW if sp.issparse(A) else np.full(len(A), A.shape[1] > LONG_ROW)
-            if not sp.issparse(A) and A.size <= 20_000:
+            if not sp.issparse(A) and A.size <= SMALL:
                 long = np.count_nonzero(A, axis=1) > LONG_ROW
             for kind, rows in ((self.short, ~long), (self.long, long & (w != 0))):
                 if rows.any():

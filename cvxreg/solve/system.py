@@ -150,7 +150,7 @@ def _pivoted(root: Array, unit: Array, loss: Array) -> Callable[..., Array]:
         # Householder QR is accurate on rows of very different weights once the heavy ones come first.
         heaviest = np.argsort(-(weights := np.abs(root).max(1)))
         packed, order = scipy.linalg.qr(root[heaviest], mode="r", pivoting=True, check_finite=False)
-        # Each pivot uses up a row, and then has only the noise of those that are left (Cox and Higham, 1998).
+        # Each pivot uses up a row, and then has only the noise of those that are left.
         left, floor = np.sqrt(np.cumsum(weights[heaviest[::-1]] ** 2))[::-1][:size], np.ones(size)
         floor[: len(left)] = np.where(left > 0, np.minimum(100 * left / (left[:1] + TINY), 1.0), 1.0)
         kept, triangle = np.flatnonzero(np.abs(packed.diagonal()) > floor[: len(left)]), np.diag(floor)

@@ -1,7 +1,7 @@
 """A penalty on higher differences alone, as one on the coefficients of hinges: the falling factorial basis.
 
 Differences of a high order over many columns are too ill-conditioned for Newton's equations, while a solution has few
-knots and so suits a working set (Wang, Smola and Tibshirani, 2014).
+knots and so suits a working set.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
 """A start for the Lagrangian, by Mehrotra's predictor-corrector method on a form of tables and norms.
 
-Newton steps on the Lagrangian cross the kinks a few at a time, and from afar take hundreds. This takes about fifteen,
+Newton steps on the Lagrangian cross the kinks a few at a time, and from afar take hundreds. This takes 15 to 40,
 wherever it starts, but never reaches a kink.
 """
 
@@ -23,6 +23,7 @@ MOST_STEPS, PATIENCE = 80, 12
 """It gives up if so many steps do not halve what is left."""
 REFINEMENTS = 2
 NEAR = 1e-3
+"""An end with more than this left is a worse start than the last solution."""
 TO_BOUNDARY = 0.99
 GAP = 1e-9
 """It ends once the gap is this share of what is at stake."""
@@ -49,13 +50,8 @@ class CentralPath:
         for atom, place, limited in atoms:
             span = rows.spans[place]
             if isinstance(atom, Table):
-                self.barriers += [
-                    (
-                        Intervals(atom, rows.typical[span], rows.curvature[span], rows.shares.get(place, 0.5)),
-                        place,
-                        limited,
-                    )
-                ]
+                share = rows.shares.get(place, 0.5)
+                self.barriers += [(Intervals(atom, rows.typical[span], rows.curvature[span], share), place, limited)]
             elif atom.weights.any():
                 self.barriers += [(Balls(atom), place, limited)]
         self.count = sum(each.count for each, _, _ in self.barriers) + (budget is not None)

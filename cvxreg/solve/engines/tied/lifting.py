@@ -1,7 +1,7 @@
 """Sorted sums as tables with more variables, so that the central path can start them too.
 
-The sum of the k largest entries of u is the least k t + sum(max(u - t, 0)) over t (Ogryczak and Tamir, 2003), and a
-sorted sum has one such for each step down in its weights.
+The sum of the k largest entries of u is the least k t + sum(max(u - t, 0)) over t, and a sorted sum
+has one such for each step down in its weights.
 """
 
 from dataclasses import replace
