@@ -65,6 +65,13 @@ def test_an_error_that_the_objective_hides_is_wrong_only_where_the_data_determin
     assert found.kind == kind and "objective" not in found.detail
 
 
+def test_a_coefficient_whose_sign_rounding_decides_is_undetermined():
+    case = cases.draw(4183)
+    np.testing.assert_allclose(1e8 * case.X[:, 0], case.X[:, 19], rtol=1e-15)
+    up, down = (case.exact(coefficients.rounding_errors(draw)).solve(case.start)[0] for draw in (0, 1))
+    assert float(up / down) == pytest.approx(-1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_householder_qr_passes_where_the_normal_equations_do_not(seed):
     rng = np.random.default_rng(seed)

@@ -24,6 +24,12 @@ def ask(case, t):
     return (case.model if t is None else case.model.as_constrained(t)).fit(case.X, case.y, **case.data)
 
 
+def rounding_errors(draw):
+    """Draws come in opposite pairs, so that a minimiser which rounding can tip either way is seen on both sides."""
+    rng = np.random.default_rng([1, draw // 2])
+    return lambda count: (-1) ** draw * ROUNDING * rng.normal(size=count)
+
+
 def judge(case, ask=ask):
     problem, p, t = case.exact(), case.p, None
     best = problem.solve(case.start)
@@ -59,10 +65,10 @@ def judge(case, ask=ask):
         return Verdict(RIGHT)
 
     excused, rng = dict.fromkeys(errors, 0.0), np.random.default_rng(0)
-    for last in [False] * 4 + [True]:
+    for draw, last in enumerate([False] * 4 + [True]):
         # Of several minimisers the reference gives the nearest to a centre: some at random, and last the answer.
         centre = x if last else best.astype(float) + np.maximum(case.sizes, largest) * rng.normal(size=len(best))
-        nearby = case.exact(lambda count: ROUNDING * rng.normal(size=count))
+        nearby = case.exact(rounding_errors(draw))
         moved, misread = nearby.solve(case.start, centre), abs(float(nearby.value(x) - attained)) / size
         # The answer itself must be rounded too, which alone can cost more than a very small objective.
         rounded = (moved if last else best).astype(float) * (1 + ROUNDING * rng.normal(size=len(best)))
