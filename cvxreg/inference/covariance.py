@@ -5,6 +5,7 @@ from functools import partial
 from operator import methodcaller
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 
 from cvxreg.data.counts import by_outcome
@@ -66,7 +67,7 @@ class Sums:
             )
         factors = self.unit * np.concatenate(solved)
         factors = span.combinations @ factors.reshape(width, rank, -1)
-        null = span.combinations @ sp.block_diag(flat).toarray().reshape(width, rank, -1)
+        null = span.combinations @ scipy.linalg.block_diag(*flat).reshape(width, rank, -1)
         largest = np.abs(null * span.size[:, None]).max((0, 1))
         if fit.model.loss.shift_invariant:
             factors, null = factors - factors.mean(0), null - null.mean(0)

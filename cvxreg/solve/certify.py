@@ -338,6 +338,8 @@ def _judge_unread(
         if kkt > EXACT_KKT and not problem.regularizer.form.unread:  # an engine with a face can do better
             # A faint column's coefficient may be large, and its error with it.
             error = kkt * sizes.max() / objective.scale[coefs[place] != 0].min()
+            if objective.is_quadratic and (singular := (problem.whole or problem).singular_values) is not None:
+                error /= singular.min(initial=1.0) ** 2  # the least curvature
             passed[place] &= error <= 100 * tol * np.abs(coefs[place]).max()
     return residuals, passed, polished
 

@@ -97,7 +97,11 @@ class Lagrangian:
             if self.curved and (np.abs(z) <= EPS**1.5 * typical).all():  # at lambda_max it would shrink for ever
                 return start._replace(z=0 * z, y=y)
             resolution = np.minimum(problem.resolution(z[None])[0], typical)
-            unmet = gap > (4 * EPS if accuracy < 1e-6 else accuracy) * rows.extent(np.abs(z) + resolution.min())
+            extent = rows.extent(np.abs(z) + resolution.min())
+            # With a tiny sigma the dual's change is lost in its rounding, and only the row itself shows the gap.
+            apart = np.abs(u + self.change - np.concatenate([local.point for local in locals_]))
+            gap = np.where(apart > 100 * gap + 1e-9 * extent, apart, gap)
+            unmet = gap > (4 * EPS if accuracy < 1e-6 else accuracy) * extent
             # Against the largest effect; and more leniently against the largest variable, as a faint column may need.
             by_effect, by_size = (
                 (gap / rows.extent(np.abs(z) + size).clip(TINY)).max()
